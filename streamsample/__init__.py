@@ -1,0 +1,1 @@
+"""Resampling for imbalanced streams and tables."""

@@ -1,0 +1,62 @@
+"""The formula behind every sampler.
+
+A class's *load* is its count over its desired share. Resampling brings every load to one
+*level*, so the class's rate is ``level / load``. The level is the smallest load when
+under-sampling and the largest when over-sampling; the class that sets it is the *pivot*.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal, TypeAlias, get_args
+
+from streamsample.core.labels import Label, unknown_label
+from streamsample.core.targets import as_shares, check_number
+
+Method: TypeAlias = Literal["under", "over", "hybrid"]
+
+
+def acceptance_rates(
+    actual: Mapping[Label, float],
+    desired: Mapping[Label, float],
+    method: Method = "under",
+    *,
+    sampling_rate: float = 1.0,
+) -> dict[Label, float]:
+    """How often to use an event of each class, to turn the `actual` mix into the `desired` one.
+
+    Parameters
+    ----------
+    actual, desired
+        Counts or shares by class. A class with a desired share of 0 gets rate 0.
+    method
+        ``"under"`` only drops events, ``"over"`` only repeats them, ``"hybrid"`` does both.
+    sampling_rate
+        For ``"hybrid"``: events out for each event in.
+
+    Examples
+    --------
+    >>> rates = acceptance_rates({"a": 0.1, "b": 0.6, "c": 0.3}, {"a": 0.2, "b": 0.4, "c": 0.4})
+    >>> {label: round(rate, 3) for label, rate in rates.items()}
+    {'a': 1.0, 'b': 0.333, 'c': 0.667}
+    """
+    check_method(method, sampling_rate)
+    have, want = as_shares(actual, "actual"), as_shares(desired, "desired")
+    for label, share in have.items():
+        if share and label not in want:
+            raise unknown_label(label, want, "desired")
+    for label, share in want.items():
+        if share and not have.get(label):
+            raise ValueError(f"class {label!r} has a desired share but no events to fill it")
+    loads = {label: have[label] / share for label, share in want.items() if share}
+    levels = {"under": min(loads.values()), "over": max(loads.values()), "hybrid": sampling_rate}
+    return {label: levels[method] / loads[label] if label in loads else 0.0 for label in have}
+
+
+def check_method(method: str, sampling_rate: float) -> None:
+    """Refuse an unknown method, or a `sampling_rate` that it would ignore."""
+    if method not in get_args(Method):
+        raise ValueError(f"method must be 'under', 'over' or 'hybrid', got {method!r}")
+    check_number(sampling_rate, "sampling_rate")
+    if method != "hybrid" and sampling_rate != 1:
+        raise ValueError(f"sampling_rate applies to method='hybrid', not to {method!r}")

@@ -1,0 +1,64 @@
+"""The mix that the user asks for, as shares or as a multiplier."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from numbers import Integral, Real
+
+from streamsample.core.labels import Label, check_label
+
+
+def as_shares(dist: Mapping[Label, float], name: str = "desired_dist") -> dict[Label, float]:
+    """Check counts or shares by class, and scale them to sum to 1.
+
+    >>> as_shares({"ok": 30, "fraud": 10})
+    {'ok': 0.75, 'fraud': 0.25}
+    """
+    if not isinstance(dist, Mapping):
+        raise TypeError(f"{name} must map each class to its share, got {dist!r:.80}")
+    for label, share in dist.items():
+        check_label(label)
+        check_number(share, f"the share of class {label!r} in {name}", at_least=0)
+    total = math.fsum(dist.values())
+    if total == 0:
+        raise ValueError(f"{name} must give at least one class a share above 0, got {dist!r:.80}")
+    return {label: float(share) / total for label, share in dist.items()}
+
+
+def multiplier_shares(counts: Mapping[Label, float], multiplier: float) -> dict[Label, float]:
+    """The shares that divide each class's imbalance ratio by `multiplier`.
+
+    A class's imbalance ratio is the largest count over its own. It stops at 1: no class
+    overtakes the largest.
+
+    >>> multiplier_shares({"a": 100, "b": 50, "c": 10}, multiplier=5)
+    {'a': 0.4, 'b': 0.4, 'c': 0.2}
+    """
+    largest = max(counts.values())
+    raised = {label: min(count * multiplier, largest) for label, count in counts.items()}
+    total = sum(raised.values())
+    return {label: count / total for label, count in raised.items()}
+
+
+def check_target(desired_dist: Mapping[Label, float] | None, multiplier: float | None) -> None:
+    """Refuse a target that is malformed or given twice."""
+    if desired_dist is not None and multiplier is not None:
+        raise ValueError("give desired_dist or multiplier, not both")
+    if desired_dist is not None:
+        as_shares(desired_dist)
+    if multiplier is not None:
+        check_number(multiplier, "multiplier", at_least=1)
+
+
+def check_number(
+    value: object, name: str, *, at_least: float | None = None, whole: bool = False
+) -> None:
+    """Refuse anything but a finite number that is above 0, or `at_least` if that is given."""
+    kind = "a whole number" if whole else "a finite number"
+    bound = "above 0" if at_least is None else f"of at least {at_least}"
+    if isinstance(value, bool) or not isinstance(value, Integral if whole else Real):
+        raise TypeError(f"{name} must be {kind} {bound}, got {value!r:.80}")
+    number = float(value)
+    if not math.isfinite(number) or (number <= 0 if at_least is None else number < at_least):
+        raise ValueError(f"{name} must be {kind} {bound}, got {value!r}")
