@@ -1,0 +1,112 @@
+"""The three ways to give an amount, each turned into rows by class."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from streamsample.core.labels import Label, list_labels, unknown_label
+from streamsample.core.quotas import Direction, row_quotas
+from streamsample.core.targets import check_number, check_target, multiplier_shares
+
+
+def amount_quotas(
+    counts: Mapping[Label, int],
+    method: Direction,
+    desired_dist: Mapping[Label, float] | None,
+    multiplier: float | None,
+    sampling_strategy: Any,
+) -> dict[Label, int]:
+    """The final number of rows of each class that is resampled. The others stay as they are.
+
+    >>> amount_quotas({"ok": 90, "fraud": 10}, "over", None, 3, "auto")
+    {'fraud': 30}
+    """
+    check_target(desired_dist, multiplier)
+    if multiplier is not None:
+        desired_dist = multiplier_shares(counts, multiplier)
+    if desired_dist is not None:
+        if not (isinstance(sampling_strategy, str) and sampling_strategy == "auto"):
+            raise ValueError("give one of desired_dist, multiplier and sampling_strategy, not two")
+        quotas = row_quotas(counts, desired_dist, method)
+        return {label: quota for label, quota in quotas.items() if quota != counts[label]}
+    if isinstance(sampling_strategy, str):
+        balanced = row_quotas(counts, dict.fromkeys(counts, 1), method)
+        return {
+            label: balanced[label] for label in named_classes(counts, sampling_strategy, method)
+        }
+    if isinstance(sampling_strategy, Mapping):
+        return _given_quotas(counts, sampling_strategy, method)
+    if isinstance(sampling_strategy, Real):
+        return _ratio_quotas(counts, sampling_strategy, method)
+    raise TypeError(
+        "sampling_strategy must be a string, a ratio, a dict of counts or a function that "
+        f"returns one, got {sampling_strategy!r:.80}"
+    )
+
+
+def named_classes(counts: Mapping[Label, int], name: str, method: Direction) -> list[Label]:
+    """The classes that one of imbalanced-learn's strings stands for."""
+    smallest, largest = min(counts, key=counts.__getitem__), max(counts, key=counts.__getitem__)
+    choices = {
+        "all": list(counts),
+        "not minority": [label for label in counts if label != smallest],
+        "not majority": [label for label in counts if label != largest],
+    }
+    if method == "over":
+        choices |= {"minority": [smallest], "auto": choices["not majority"]}
+    else:
+        choices |= {"majority": [largest], "auto": choices["not minority"]}
+    if name not in choices:
+        raise ValueError(
+            f"sampling_strategy for {method}-sampling must be one of {list_labels(choices)}, "
+            f"got {name!r}"
+        )
+    return choices[name]
+
+
+def _ratio_quotas(counts: Mapping[Label, int], ratio: Any, method: Direction) -> dict[Label, int]:
+    check_number(ratio, "sampling_strategy")
+    if ratio > 1:
+        raise ValueError(f"sampling_strategy as a ratio must be at most 1, got {ratio!r}")
+    if len(counts) != 2:
+        raise ValueError(
+            f"sampling_strategy as a ratio needs two classes, but y has {len(counts)}: "
+            "give desired_dist instead"
+        )
+    rare, common = sorted(counts, key=counts.__getitem__)
+    # Rounded down, for the counts that imbalanced-learn gives.
+    quotas = row_quotas(counts, {rare: ratio, common: 1}, method, round_down=True)
+    moved, fixed = (rare, common) if method == "over" else (common, rare)
+    if quotas[fixed] != counts[fixed]:
+        now = counts[rare] / counts[common]
+        # The ratio is met as nearly as whole rows allow if the class would not move by one.
+        exact = counts[common] * ratio if method == "over" else counts[rare] / ratio
+        if abs(exact - counts[moved]) >= 1:
+            raise ValueError(
+                f"{method}-sampling cannot lower the ratio to {ratio}: class {rare!r} has "
+                f"{counts[rare]:,} rows and class {common!r} has {counts[common]:,}, "
+                f"a ratio of {now:.4g}"
+            )
+    return {moved: quotas[moved]}
+
+
+def _given_quotas(
+    counts: Mapping[Label, int], given: Mapping[Label, Any], method: Direction
+) -> dict[Label, int]:
+    for label, quota in given.items():
+        if label not in counts:
+            raise unknown_label(label, counts, "the classes of y")
+        check_number(quota, f"the count of class {label!r} in sampling_strategy", at_least=0)
+        if quota != int(quota):
+            raise ValueError(
+                f"sampling_strategy asks for {quota} rows of class {label!r}: "
+                "give whole counts, or shares as desired_dist"
+            )
+        if quota < counts[label] if method == "over" else quota > counts[label]:
+            raise ValueError(
+                f"{method}-sampling cannot bring class {label!r} "
+                f"from {counts[label]:,} rows to {quota:,}"
+            )
+    return {label: int(given[label]) for label in counts if label in given}

@@ -1,0 +1,82 @@
+"""The classes of a table's rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamsample.batch.containers import Container
+from streamsample.batch.containers.values import factorize
+from streamsample.core.labels import MAX_CLASSES, Label, is_missing
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """Each row's class as a small whole number."""
+
+    counts: dict[Label, int]
+    """Rows by class, with the labels sorted if they can be."""
+    code_of: dict[Label, int]
+    codes: np.ndarray
+
+    @classmethod
+    def read(cls, y: Container) -> Classes:
+        """Read labels, or one-hot rows of labels, and refuse what cannot be classes."""
+        try:
+            labels, codes = y.factorize() or factorize(_one_column(y.to_numpy()))
+        except TypeError as error:
+            raise TypeError(f"y holds a value that cannot be a label: {error}") from None
+        for code, label in enumerate(labels[: MAX_CLASSES + 1]):
+            if is_missing(label):
+                row = np.argmax(codes == code)
+                raise ValueError(f"y has a missing label, {label!r}, in row {row:,}")
+            if isinstance(label, float | np.floating) and not float(label).is_integer():
+                raise ValueError(f"Unknown label type: y is continuous, with labels like {label!r}")
+        if len(labels) > MAX_CLASSES:
+            raise ValueError(f"y has {len(labels):,} classes, past the limit of {MAX_CLASSES:,}")
+        try:
+            code_of = dict(sorted(zip(labels, range(len(labels)), strict=True)))
+        except TypeError:
+            code_of = {label: code for code, label in enumerate(labels)}
+        return cls.from_codes(code_of, codes)
+
+    @classmethod
+    def from_codes(cls, code_of: dict[Label, int], codes: np.ndarray) -> Classes:
+        """Count rows whose codes are known."""
+        if len(code_of) == 2:
+            ones = int(np.count_nonzero(codes))
+            sizes = [len(codes) - ones, ones]
+        else:
+            sizes = np.bincount(codes, minlength=len(code_of)).tolist()
+        return cls({label: sizes[code] for label, code in code_of.items()}, code_of, codes)
+
+    def mask(self, label: Label) -> np.ndarray:
+        """Whether each row is of one class."""
+        return self.codes == self.code_of[label]
+
+    def rows(self, label: Label) -> np.ndarray:
+        """The positions of one class's rows."""
+        return self.mask(label).nonzero()[0]
+
+    def among(self, labels: list[Label]) -> np.ndarray:
+        """Whether each row is of any of these classes."""
+        chosen = np.zeros(len(self.code_of), bool)
+        chosen[[self.code_of[label] for label in labels]] = True
+        return chosen.take(self.codes)
+
+    def taking(self, rows: np.ndarray) -> Classes:
+        """The classes of some rows."""
+        return self.from_codes(self.code_of, self.codes.take(rows))
+
+
+def _one_column(labels: np.ndarray) -> np.ndarray:
+    if labels.ndim == 1 or labels.shape[1:] == (1,):
+        return labels.reshape(-1)
+    ones = labels == 1
+    if labels.ndim > 2 or not ((ones | (labels == 0)).all() and (ones.sum(axis=1) == 1).all()):
+        raise ValueError(
+            "Multilabel and multioutput targets are not supported. "
+            f"y has shape {labels.shape}: give one label, or one-hot row, for each row of X"
+        )
+    return ones.argmax(axis=1)

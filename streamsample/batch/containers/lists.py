@@ -1,0 +1,62 @@
+"""Lists and tuples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from streamsample.batch.containers.arrays import Array
+from streamsample.batch.containers.base import Block, Container
+from streamsample.batch.plan import Plan
+
+_ROW_TYPES = (list, tuple, np.ndarray)
+
+
+class Rows(Container):
+    """A list of anything. Original rows and their copies are the user's own objects."""
+
+    def __init__(self, rows: list[Any] | tuple[Any, ...]) -> None:
+        self.rows = rows
+        self.nested = bool(rows) and isinstance(rows[0], _ROW_TYPES)
+        self.shape = (len(rows), len(rows[0])) if self.nested else (len(rows),)
+
+    def take(self, plan: Plan) -> Any:
+        rows = [self.rows[row] for row in plan.sources().tolist()]
+        return tuple(rows) if isinstance(self.rows, tuple) else rows
+
+    def blend(self, plan: Plan, categorical: frozenset[int]) -> Any:
+        new, first = self._array.blend(plan.only_new(), categorical), self.rows[0]
+        if isinstance(first, np.ndarray):
+            rows = list(new)
+        elif isinstance(first, tuple):
+            rows = list(map(getattr(first, "_make", tuple), new.tolist()))
+        else:
+            rows = new.tolist()
+        kept = self.rows if plan.kept is None else self.take(Plan(plan.n_rows, plan.kept))
+        return (*kept, *rows) if isinstance(self.rows, tuple) else [*kept, *rows]
+
+    def blocks(self, rows: np.ndarray | None, categorical: frozenset[int]) -> Iterator[Block]:
+        return self._array.blocks(rows, categorical)
+
+    def floats(self) -> Iterator[tuple[Sequence[int], Any]]:
+        return self._array.floats()
+
+    def to_numpy(self) -> np.ndarray:
+        return self._array.values if self.nested else np.fromiter(self.rows, object, len(self.rows))
+
+    @cached_property
+    def _array(self) -> Array:
+        width = self.shape[1]
+        for position, row in enumerate(self.rows):
+            if not isinstance(row, _ROW_TYPES) or len(row) != width:
+                raise ValueError(f"row 0 has {width} values, but row {position} is {row!r:.80}")
+        if isinstance(self.rows[0], np.ndarray):
+            return Array(np.array(self.rows))
+        # Anything but floats stays an object, so that each column keeps its own type.
+        dtype = float if set(map(type, chain.from_iterable(self.rows))) == {float} else object
+        values = np.fromiter(chain.from_iterable(self.rows), dtype, len(self.rows) * width)
+        return Array(values.reshape(self.shape))

@@ -1,0 +1,115 @@
+"""Random under-sampling and over-sampling."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streamsample.batch.base import AmountSampler
+from streamsample.batch.draws import subset, uses
+from streamsample.batch.plan import Plan
+from streamsample.batch.table import Table
+from streamsample.core.labels import Label
+
+
+class RandomUnderSampler(AmountSampler):
+    """Drop rows at random until the classes have the asked mix. By default, balanced.
+
+    Parameters
+    ----------
+    desired_dist : dict, optional
+        Each class's share of the result.
+    multiplier : float, optional
+        Divides each class's imbalance ratio, stopping at balance. With two classes, the larger
+        keeps one row in `multiplier`.
+    sampling_strategy : str, float, dict or callable
+        The amount as imbalanced-learn takes it.
+    replacement : bool
+        Whether a row may be drawn more than once.
+    random_state : int, Generator or RandomState, optional
+        The seed.
+
+    Examples
+    --------
+    >>> X, y = list("abcdefgh"), [0, 0, 1, 0, 0, 0, 1, 0]
+    >>> _, y_new = RandomUnderSampler(multiplier=2, random_state=0).fit_resample(X, y)
+    >>> sorted(y_new)
+    [0, 0, 0, 1, 1]
+    """
+
+    _sampling_type, _method = "under-sampling", "under"
+
+    def __init__(
+        self,
+        *,
+        desired_dist: Mapping[Label, float] | None = None,
+        multiplier: float | None = None,
+        sampling_strategy: Any = "auto",
+        replacement: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.desired_dist = desired_dist
+        self.multiplier = multiplier
+        self.sampling_strategy = sampling_strategy
+        self.replacement = replacement
+        self.random_state = random_state
+
+    def _draw(self, table: Table, quotas: dict[Label, int], rng: np.random.Generator) -> Plan:
+        classes = table.classes
+        times = np.ones(table.n_rows, np.intp if self.replacement else bool)
+        choose = uses if self.replacement else subset
+        for label, quota in quotas.items():
+            times[classes.mask(label)] = choose(rng, classes.counts[label], quota)
+        kept = times.nonzero()[0]
+        return Plan(table.n_rows, kept.repeat(times[kept]) if self.replacement else kept)
+
+
+class RandomOverSampler(AmountSampler):
+    """Repeat rows at random until the classes have the asked mix. By default, balanced.
+
+    Parameters
+    ----------
+    desired_dist : dict, optional
+        Each class's share of the result.
+    multiplier : float, optional
+        Multiplies the rows of each class, up to those of the largest.
+    sampling_strategy : str, float, dict or callable
+        The amount as imbalanced-learn takes it.
+    even : bool
+        Repeat all rows of a class equally often, to within one, in place of independent draws.
+    random_state : int, Generator or RandomState, optional
+        The seed.
+
+    Examples
+    --------
+    >>> X, y = ["fine", "good", "nice", "spam"], [0, 0, 0, 1]
+    >>> RandomOverSampler().fit_resample(X, y)
+    (['fine', 'good', 'nice', 'spam', 'spam', 'spam'], [0, 0, 0, 1, 1, 1])
+    """
+
+    _sampling_type, _method = "over-sampling", "over"
+
+    def __init__(
+        self,
+        *,
+        desired_dist: Mapping[Label, float] | None = None,
+        multiplier: float | None = None,
+        sampling_strategy: Any = "auto",
+        even: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.desired_dist = desired_dist
+        self.multiplier = multiplier
+        self.sampling_strategy = sampling_strategy
+        self.even = even
+        self.random_state = random_state
+
+    def _draw(self, table: Table, quotas: dict[Label, int], rng: np.random.Generator) -> Plan:
+        parts = []
+        for label, quota in quotas.items():
+            rows = table.classes.rows(label).astype(np.int32)
+            repeats = uses(rng, len(rows), quota - len(rows), even=self.even)
+            parts.append(Plan(table.n_rows, source=rows.repeat(repeats)))
+        return Plan.adding(table.n_rows, parts)

@@ -1,0 +1,152 @@
+"""Exact Euclidean neighbours."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from streamsample.core.points import Points, squared_distances, squared_norms
+from streamsample.core.screening import Screen
+from streamsample.core.threads import run_jobs, spans
+
+
+def neighbours(points: Points, k: int, rows: np.ndarray | None = None) -> np.ndarray:
+    """The `k` nearest other points of each of `rows` (default: all), in order of position.
+
+    A point is never its own neighbour, though its duplicates are. With `k` others or fewer,
+    all of them are returned.
+
+    >>> neighbours(Points(np.array([[0.0], [1.0], [3.0], [7.0]])), k=2).tolist()
+    [[1, 2], [0, 2], [0, 1], [1, 2]]
+    """
+    if rows is not None and len(rows) > 0.6 * len(points):
+        return neighbours(points, k)[rows]  # among all points, each distance serves twice
+    found = nearest(points, points if rows is None else points[rows], k + 1)
+    own = found == (np.arange(len(points)) if rows is None else rows)[:, None]
+    if np.count_nonzero(own) < len(own):
+        own[~own.any(axis=1), -1] = True  # crowded out by its own duplicates
+    return found[~own].reshape(len(found), found.shape[1] - 1)
+
+
+def nearest(references: Points, queries: Points, k: int) -> np.ndarray:
+    """The `k` nearest references of each query, in order of position."""
+    if k >= len(references) or not len(queries):
+        return np.tile(np.arange(min(k, len(references))), (len(queries), 1))
+    if min(len(references), len(queries)) > 2000:
+        stand_in = _stand_ins(references, k)
+        needed = stand_in == np.arange(len(references))
+        if not needed.all():
+            rows, fewer = np.flatnonzero(needed), references[needed]
+            if queries is references:
+                return rows[_search(fewer, fewer, k)][np.searchsorted(rows, stand_in)]
+            return rows[_search(fewer, queries, k)]
+    return _search(references, queries, k)
+
+
+def farthest(references: Points, queries: Points, k: int) -> np.ndarray:
+    """The `k` farthest references of each query, in no order."""
+    k = min(k, len(references))
+    # The greatest distances are as long as the points are spread, so a product ranks them well.
+    screen = Screen(references, queries, k, np.float64)
+
+    def search(strip: slice) -> np.ndarray:
+        return np.argpartition(screen.distances(strip), -k, axis=1)[:, -k:].copy()
+
+    strips = spans(len(queries), max(2**17 // len(references), 16))
+    return np.concatenate(run_jobs(search, strips, threaded=screen.threaded))
+
+
+def _search(references: Points, queries: Points, k: int) -> np.ndarray:
+    if _tree_is_faster(references, queries):
+        return _by_tree(references, queries, k)
+    found = np.empty((len(queries), k), np.intp)
+    left = np.arange(len(queries))
+    for dtype in (np.float32, np.float64):
+        screen = Screen(references, queries, k, dtype)
+        if screen.overflows():
+            continue
+        answered, chosen = _confirm(references, queries, k, *screen.candidates())
+        found[left[answered]] = chosen
+        if answered.all():
+            return found
+        left, queries = left[~answered], queries[~answered]
+    found[left] = (_by_tree if references.sparse is None else _by_scan)(references, queries, k)
+    return found
+
+
+def _tree_is_faster(references: Points, queries: Points) -> bool:
+    """Compare rough costs in nanoseconds. A tree's search grows with each added dimension."""
+    size, width = references.dense.shape
+    if references.sparse is not None or not 0 < width <= 12:
+        return False
+    by_tree = 200 * size + 130 * 1.7**width * len(queries)
+    return by_tree < 60_000 + (0.25 * size + 400) * len(queries)
+
+
+def _confirm(
+    references: Points, queries: Points, k: int, query: np.ndarray, reference: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which queries have candidates, and their best `k`. Only a surplus needs measuring."""
+    query, reference = np.divmod(np.sort(query * len(references) + reference), len(references))
+    counts = np.bincount(query, minlength=len(queries))
+    if counts.max() > k:
+        doubtful = np.flatnonzero(counts[query] > k)
+        asking = query[doubtful]
+        distances = squared_distances(queries, asking, references, reference[doubtful])
+        rank = np.arange(len(asking)) - np.searchsorted(asking, asking)
+        reference = np.delete(reference, doubtful[np.lexsort((distances, asking))[rank >= k]])
+    return counts > 0, reference.reshape(-1, k)
+
+
+def _by_tree(references: Points, queries: Points, k: int) -> np.ndarray:
+    tree = KDTree(references.dense, leafsize=24, balanced_tree=False, compact_nodes=False)
+    # In the tree's own order, one query finds in cache what the last one read.
+    order = tree.indices if queries is references else np.arange(len(queries))
+    found = np.empty((len(queries), k), np.intp)
+
+    def search(span: slice) -> None:
+        rows = order[span]
+        found[rows] = np.sort(tree.query(queries.dense[rows], k)[1].reshape(-1, k), axis=1)
+
+    step = min(max(len(queries) // 8, 256), 4096)
+    run_jobs(search, spans(len(queries), step), threaded=len(queries) > 512)
+    return found
+
+
+def _by_scan(references: Points, queries: Points, k: int) -> np.ndarray:
+    """For queries with so many near ties that no screen narrows them down."""
+    assert references.sparse is not None
+    lengths, columns = squared_norms(references.sparse), references.sparse.T.tocsr()
+
+    def search(strip: slice) -> np.ndarray:
+        some = queries[strip]
+        distances = cdist(some.dense, references.dense, "sqeuclidean")
+        distances += lengths - 2 * (some.sparse @ columns).toarray()
+        return np.sort(np.argpartition(distances, k - 1, axis=1)[:, :k], axis=1)
+
+    strips = spans(len(queries), 2**18 // len(references))
+    return np.concatenate(run_jobs(search, strips, threaded=len(strips) > 1))
+
+
+def _stand_ins(points: Points, k: int) -> np.ndarray:
+    """Each point's own position, or that of its first duplicate if `k` of them come before it.
+
+    No search needs more than `k` copies of a point, and thousands of them make it quadratic.
+    """
+    rng = np.random.default_rng(0)
+    keys = np.einsum("ij,j->i", points.dense, rng.random(points.dense.shape[1]))
+    if points.sparse is not None:
+        keys += points.sparse @ rng.random(points.sparse.shape[1])
+    stand_in = np.arange(len(points))
+    ordered = np.sort(keys)
+    surplus = np.flatnonzero(ordered[k:] == ordered[:-k]) + k
+    if len(surplus):
+        order = np.argsort(keys, kind="stable")
+        rows, firsts = order[surplus], order[np.searchsorted(ordered, ordered[surplus])]
+        same = np.ones(len(rows), bool)
+        for copy in range(k):  # equal keys only suggest equal points
+            earlier = order[np.searchsorted(ordered, ordered[surplus]) + copy]
+            same &= squared_distances(points, rows, points, earlier) == 0
+        stand_in[rows[same]] = firsts[same]
+    return stand_in

@@ -1,0 +1,84 @@
+"""Sharing numpy work among the cores."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
+_cores = threading.Lock()  # BLAS's thread count belongs to the process: one caller sets it
+
+
+@contextmanager
+def thread_limit(n_jobs: int | None) -> Iterator[None]:
+    """Use at most `n_jobs` threads inside the block: -1 is all, -2 all but one, and so on."""
+    token = _n_jobs.set(_n_jobs.get() if n_jobs is None else n_jobs)
+    try:
+        yield
+    finally:
+        _n_jobs.reset(token)
+
+
+def run_jobs(work: Callable[[Job], Result], jobs: Sequence[Job], *, threaded: bool) -> list[Result]:
+    """Each job's result, in order.
+
+    Takes as many threads as BLAS may, so it obeys ``threadpool_limits`` and joblib's workers,
+    and holds BLAS to one thread meanwhile.
+    """
+    if not threaded or not _cores.acquire(blocking=False):
+        return [work(job) for job in jobs]
+    try:
+        threads = min(_thread_count(), len(jobs))
+        results: list[Any] = [None] * len(jobs)
+        waiting = list(enumerate(jobs))[::-1]
+
+        def drain() -> None:
+            try:
+                while True:
+                    try:
+                        place, job = waiting.pop()
+                    except IndexError:
+                        return
+                    results[place] = work(job)
+            finally:
+                waiting.clear()  # an error or Ctrl-C stops the other threads too
+
+        with _blas().limit(limits=1), ThreadPoolExecutor(max(threads - 1, 1)) as pool:
+            helpers = [pool.submit(drain) for _ in range(threads - 1)]
+            drain()
+            for helper in helpers:
+                helper.result()
+        return results
+    finally:
+        _cores.release()
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Slices of about `step` that cover `length`.
+
+    >>> spans(5, 3)
+    [slice(0, 3, None), slice(3, 5, None)]
+    """
+    step = max(step, 1)
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def _thread_count() -> int:
+    allowed = min((blas.num_threads for blas in _blas().lib_controllers), default=1)
+    n_jobs = _n_jobs.get() or -1
+    return max(allowed + 1 + n_jobs, 1) if n_jobs < 0 else min(n_jobs, allowed)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
