@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from numbers import Integral, Real
+from typing import Any
 
 from streamsample.core.labels import Label, check_label
 
@@ -36,9 +37,15 @@ def multiplier_shares(counts: Mapping[Label, float], multiplier: float) -> dict[
     {'a': 0.4, 'b': 0.4, 'c': 0.2}
     """
     largest = max(counts.values())
-    raised = {label: min(count * multiplier, largest) for label, count in counts.items()}
+    raised = {label: multiplied(count, largest, multiplier) for label, count in counts.items()}
     total = sum(raised.values())
     return {label: count / total for label, count in raised.items()}
+
+
+def multiplied(count: Any, largest: Any, multiplier: float) -> Any:
+    """A class's entry of `multiplier_shares` before they are scaled, for numbers or arrays."""
+    raised = count * multiplier
+    return raised * (raised < largest) + largest * (raised >= largest)
 
 
 def check_target(desired_dist: Mapping[Label, float] | None, multiplier: float | None) -> None:

@@ -1,0 +1,54 @@
+"""Labels and categories as small whole numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from streamsample.core.labels import Label, check_label
+
+_FEW = 8  # up to this many values, one comparison for each beats sorting or hashing
+
+
+def factorize(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    """The distinct values of a 1-D array, and each element's position among them.
+
+    >>> factorize(np.array(["b", "a", "b"]))
+    (['b', 'a'], array([0, 1, 0], dtype=uint8))
+    """
+    if values.dtype == object:
+        items = values.tolist()
+        place = {value: code for code, value in enumerate(dict.fromkeys(items))}
+        return list(place), np.fromiter(map(place.__getitem__, items), np.int32, len(items))
+    codes = np.zeros(len(values), np.uint8)
+    firsts = [0]
+    unseen = values != values[0]
+    while len(firsts) <= _FEW:
+        first = int(unseen.argmax())
+        if not unseen[first]:
+            return values[firsts].tolist(), codes
+        firsts.append(first)
+        codes += unseen.view(np.uint8)
+        unseen &= values != values[first]
+    distinct, inverse = np.unique(values, return_inverse=True)
+    return distinct.tolist(), inverse
+
+
+def encode_labels(labels: Iterable[Label]) -> tuple[list[Label], np.ndarray]:
+    """`factorize` for a list, array or series, which keeps ``1`` and ``"1"`` apart."""
+    if isinstance(labels, str | bytes):
+        raise TypeError(f"expected a sequence of labels, got the text {labels!r:.80}")
+    values = np.asarray(labels) if hasattr(labels, "__array__") else np.fromiter(labels, object)
+    if values.ndim != 1:
+        raise ValueError(f"expected one label for each event, got shape {values.shape}")
+    if not len(values):
+        return [], np.zeros(0, np.uint8)
+    try:
+        classes, codes = factorize(values)
+    except TypeError:
+        for label in values:
+            check_label(label)
+        raise
+    return classes, codes.astype(np.min_scalar_type(len(classes)), copy=False)

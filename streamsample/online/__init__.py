@@ -1,0 +1,1 @@
+"""river classifiers built on `StreamSampler`."""

@@ -1,0 +1,68 @@
+"""What a river model can do, found out without training it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from river import base
+
+# Their `learn_one` takes any keyword, but uses a weight of its own.
+_IGNORE_WEIGHTS = {"ARFClassifier", "SRPClassifier"}
+
+
+def check_classifier(model: object, name: str = "classifier") -> None:
+    """Refuse what is not a river classifier, or a pipeline that ends in one."""
+    if isinstance(model, type) or not hasattr(model, "learn_one"):
+        raise TypeError(f"{name} must be a river classifier or pipeline, got {model!r:.80}")
+    if isinstance(final := final_step(model), base.Regressor | base.Transformer):
+        raise TypeError(f"{name} must be a classifier, but {type(final).__name__} is not one")
+
+
+def final_step(model: Any) -> Any:
+    """The last step of a pipeline, or else the model itself."""
+    return base.unwrap_estimator(model)
+
+
+def accepted(model: Any, method: str, keywords: dict[str, Any]) -> dict[str, Any]:
+    """The keywords that the model's method takes.
+
+    A pipeline hands every keyword to a wrapper, but would spare the bare model the others.
+    """
+    names = _keyword_names(type(model), method)
+    return keywords if names is None else {k: v for k, v in keywords.items() if k in names}
+
+
+def check_uses_weight(model: Any, method: str) -> None:
+    """Refuse a model that is known to refuse or ignore the keyword ``w``."""
+    model = final_step(model)
+    ignores = any(cls.__name__ in _IGNORE_WEIGHTS for cls in type(model).__mro__)
+    if ignores or not accepted(model, method, {"w": 1}):
+        raise ValueError(
+            f"weighted=True needs a model that learns from w, and {type(model).__name__}.{method} "
+            "does not; leave it off to repeat events instead"
+        )
+    if isinstance(model, base.Wrapper):
+        check_uses_weight(model._wrapped_model, method)
+
+
+@functools.cache
+def _keyword_names(cls: type, method: str) -> frozenset[str] | None:
+    parameters = inspect.signature(getattr(cls, method)).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    return None if takes_any else frozenset(parameters)
+
+
+class if_model_has:
+    """Makes a wrapper's method exist only when the wrapped model has one of that name."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self.method = method
+
+    def __get__(self, wrapper: Any, owner: type | None = None) -> Callable[..., Any]:
+        name = self.method.__name__
+        if wrapper is not None and not hasattr(model := final_step(wrapper._wrapped_model), name):
+            raise AttributeError(f"the wrapped {type(model).__name__} has no {name}")
+        return self.method.__get__(wrapper, owner)

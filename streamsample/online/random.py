@@ -1,0 +1,230 @@
+"""Random under-, over- and hybrid sampling around a river classifier."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from streamsample.core.labels import Label
+from streamsample.core.sampler import MAX_REPEATS, MEMORY, StreamSampler
+from streamsample.core.state import stored_as
+from streamsample.online.models import accepted, check_uses_weight, if_model_has
+from streamsample.online.wrapper import SamplerWrapper, Target
+
+
+class RandomWrapper(SamplerWrapper):
+    """Trains the model on each event as many times as the sampler draws it."""
+
+    def __init__(self, classifier: Any, *target: Any, weighted: bool = False, **options: Any):
+        super().__init__(classifier, StreamSampler, *target, **options)
+        if weighted:
+            check_uses_weight(classifier, "learn_one")
+        self.weighted = weighted
+
+    def learn_one(self, x: Any, y: Label, **kwargs: Any) -> None:
+        """Count the event, and train the model on it zero or more times."""
+        repeats = self.sampler.draw(y)
+        if not repeats:
+            return
+        if kwargs or self.weighted:
+            kwargs = accepted(self.classifier, "learn_one", kwargs)
+            if self.weighted:
+                kwargs["w"], repeats = kwargs.get("w", 1) * repeats, 1
+            for _ in range(repeats):
+                self.classifier.learn_one(x, y, **kwargs)
+            return
+        classifier = self.classifier
+        classifier.learn_one(x, y)
+        while repeats > 1:
+            classifier.learn_one(x, y)
+            repeats -= 1
+
+    @if_model_has
+    def learn_many(self, X: Any, y: Any, **kwargs: Any) -> None:
+        """Resample a data frame, and train the model on it in one call, if it has this method."""
+        import numpy as np
+
+        from streamsample.online import frames
+
+        kwargs = accepted(self.classifier, "learn_many", kwargs)
+        frames.check_batch(X, y, kwargs)
+        if self.weighted:
+            check_uses_weight(self.classifier, "learn_many")
+        repeats = self.sampler.draw_many(y)
+        rows = repeats.nonzero()[0]
+        if not len(rows):  # an empty batch turns river's linear models into NaN
+            return
+        if self.weighted:
+            kwargs["w"] = frames.series_like(X, repeats * np.asarray(kwargs.get("w", 1.0)))
+        else:
+            rows = rows.repeat(repeats[rows])
+        kwargs = {name: frames.take(values, rows) for name, values in kwargs.items()}
+        self.classifier.learn_many(frames.take(X, rows), frames.take(y, rows), **kwargs)
+
+
+@stored_as("random_under_sampler")
+class RandomUnderSampler(RandomWrapper):
+    """Trains a classifier on every event of the scarcest class, and on a sample of the others.
+
+    Parameters
+    ----------
+    classifier
+        A river classifier, or a pipeline that ends in one.
+    desired_dist, seed, multiplier, actual_dist, memory, feedback
+        As for `StreamSampler`. The default is equal shares.
+
+    Attributes
+    ----------
+    sampler
+        The `StreamSampler`, with the counts and rates.
+
+    Examples
+    --------
+    >>> from river import datasets, linear_model, preprocessing
+    >>> sampled = RandomUnderSampler(linear_model.LogisticRegression(), {0: 0.6, 1: 0.4}, seed=1)
+    >>> model = preprocessing.StandardScaler() | sampled
+    >>> for x, y in datasets.Shuttle().take(10_000):
+    ...     model.learn_one(x, y)
+    >>> kept = sampled.sampler.kept
+    >>> round(kept[1] / kept.total(), 1)
+    0.4
+    """
+
+    def __init__(
+        self,
+        classifier: Any,
+        desired_dist: Mapping[Label, float] | None = None,
+        seed: int | None = None,
+        *,
+        multiplier: float | None = None,
+        actual_dist: Mapping[Label, float] | None = None,
+        memory: float | None = MEMORY,
+        feedback: bool = True,
+    ) -> None:
+        super().__init__(
+            classifier,
+            desired_dist,
+            multiplier,
+            method="under",
+            seed=seed,
+            actual_dist=actual_dist,
+            memory=memory,
+            feedback=feedback,
+        )
+
+
+@stored_as("random_over_sampler")
+class RandomOverSampler(RandomWrapper):
+    """Trains a classifier on every event, and on those of the rare classes several times over.
+
+    `ReplayOverSampler` spreads the repeats over the stream, which usually gives a better model.
+
+    Parameters
+    ----------
+    classifier
+        A river classifier, or a pipeline that ends in one.
+    desired_dist, seed, multiplier, actual_dist, memory, feedback, max_repeats
+        As for `StreamSampler`. The default is equal shares.
+    weighted
+        Make one call with the number of repeats as the weight ``w``. This is quicker, but for a
+        gradient model one large step is not the same as many small ones.
+
+    Attributes
+    ----------
+    sampler
+        The `StreamSampler`, with the counts and rates.
+
+    Examples
+    --------
+    >>> from river import datasets, naive_bayes
+    >>> model = RandomOverSampler(naive_bayes.GaussianNB(), multiplier=3, seed=1)
+    >>> for x, y in datasets.Shuttle().take(2_000):
+    ...     model.learn_one(x, y)
+    >>> round(model.sampler.kept[1] / model.sampler.seen[1], 1)
+    3.0
+    """
+
+    def __init__(
+        self,
+        classifier: Any,
+        desired_dist: Mapping[Label, float] | None = None,
+        seed: int | None = None,
+        *,
+        multiplier: float | None = None,
+        actual_dist: Mapping[Label, float] | None = None,
+        memory: float | None = MEMORY,
+        feedback: bool = True,
+        max_repeats: int = MAX_REPEATS,
+        weighted: bool = False,
+    ) -> None:
+        super().__init__(
+            classifier,
+            desired_dist,
+            multiplier,
+            method="over",
+            seed=seed,
+            actual_dist=actual_dist,
+            memory=memory,
+            feedback=feedback,
+            max_repeats=max_repeats,
+            weighted=weighted,
+        )
+
+
+@stored_as("random_sampler")
+class RandomSampler(RandomWrapper):
+    """Drops common events and repeats rare ones, for a chosen amount of training.
+
+    Parameters
+    ----------
+    classifier
+        A river classifier, or a pipeline that ends in one.
+    sampling_rate
+        Model updates for each event, on average.
+    desired_dist, seed, multiplier, actual_dist, memory, feedback, max_repeats, weighted
+        As for `RandomOverSampler`. The default is equal shares.
+
+    Attributes
+    ----------
+    sampler
+        The `StreamSampler`, with the counts and rates.
+
+    Examples
+    --------
+    >>> from river import datasets, naive_bayes
+    >>> model = RandomSampler(naive_bayes.GaussianNB(), sampling_rate=0.2, seed=1)
+    >>> for x, y in datasets.Shuttle().take(5_000):
+    ...     model.learn_one(x, y)
+    >>> round(model.sampler.kept.total() / 5_000, 1)
+    0.2
+    """
+
+    sampling_rate = Target()
+
+    def __init__(
+        self,
+        classifier: Any,
+        desired_dist: Mapping[Label, float] | None = None,
+        sampling_rate: float = 1.0,
+        seed: int | None = None,
+        *,
+        multiplier: float | None = None,
+        actual_dist: Mapping[Label, float] | None = None,
+        memory: float | None = MEMORY,
+        feedback: bool = True,
+        max_repeats: int = MAX_REPEATS,
+        weighted: bool = False,
+    ) -> None:
+        super().__init__(
+            classifier,
+            desired_dist,
+            multiplier,
+            method="hybrid",
+            sampling_rate=sampling_rate,
+            seed=seed,
+            actual_dist=actual_dist,
+            memory=memory,
+            feedback=feedback,
+            max_repeats=max_repeats,
+            weighted=weighted,
+        )
