@@ -1,0 +1,99 @@
+"""The ways to resample that a search compares."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.base import clone
+
+from streamsample.batch.base import AmountSampler, Sampler
+from streamsample.batch.random import RandomOverSampler, RandomUnderSampler
+from streamsample.batch.smote import SMOTE
+from streamsample.core.labels import Label, list_labels
+from streamsample.core.targets import check_number
+
+SAMPLERS = {
+    "none": None,
+    "under": RandomUnderSampler(),
+    "over": RandomOverSampler(),
+    "smote": SMOTE(),
+}
+METHODS = tuple(SAMPLERS)
+MULTIPLIERS = (1.25, 1.5, 2, 3, 5, 7, 10, "balance")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One method at one multiplier. The sampler is None for no resampling."""
+
+    method: str
+    multiplier: float
+    sampler: Sampler | None
+
+
+def imbalance_ratio(counts: Mapping[Label, int]) -> float:
+    """The rows of the largest class over those of the smallest."""
+    return max(counts.values()) / min(counts.values())
+
+
+def list_candidates(
+    methods: Any, multipliers: Any, counts: Mapping[Label, int], seed: int
+) -> list[Candidate]:
+    """Every distinct candidate for a table with these rows by class, method by method.
+
+    A multiplier stops at balance, so all those from the imbalance ratio up are one candidate.
+
+    >>> found = list_candidates(["none", "over"], [2, 5, 10], {"ok": 80, "fraud": 20}, seed=0)
+    >>> [(candidate.method, candidate.multiplier) for candidate in found]
+    [('none', 1.0), ('over', 2.0), ('over', 4.0)]
+    """
+    ratio = imbalance_ratio(counts)
+    balanced = {"desired_dist": dict.fromkeys(counts, 1)}  # whatever a fold's own ratio
+    amounts = sorted({min(_amount(value), ratio) for value in _listed(multipliers, "multipliers")})
+    candidates = []
+    for name, sampler in dict(map(_named, _listed(methods, "methods"))).items():
+        if sampler is not None:
+            sampler = clone(sampler)
+            if sampler.get_params().get("random_state", seed) is None:
+                sampler.set_params(random_state=seed)
+        if not isinstance(sampler, AmountSampler):
+            candidates.append(Candidate(name, 1.0, sampler))
+            continue
+        for amount in amounts:
+            target = {"multiplier": amount} if amount < ratio else balanced
+            candidates.append(Candidate(name, amount, clone(sampler).set_params(**target)))
+    return candidates
+
+
+def _listed(values: Any, name: str) -> list[Any]:
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be a list, got {values!r:.80}")
+    if not (values := list(values)):
+        raise ValueError(f"{name} is empty")
+    return values
+
+
+def _amount(multiplier: Any) -> float:
+    if isinstance(multiplier, str) and multiplier == "balance":
+        return math.inf
+    check_number(multiplier, "a multiplier other than 'balance'", at_least=1)
+    return float(multiplier)
+
+
+def _named(method: Any) -> tuple[str, Sampler | None]:
+    if isinstance(method, str) and method in SAMPLERS:
+        return method, SAMPLERS[method]
+    if not isinstance(method, Sampler):
+        raise ValueError(
+            f"a method must be one of {list_labels(METHODS)} or a sampler from "
+            f"streamsample.batch, such as SMOTE(k_neighbors=3); got {method!r:.80}"
+        )
+    name = " ".join(repr(method).split())
+    if isinstance(method, AmountSampler):
+        amount = method.desired_dist, method.multiplier, method.sampling_strategy
+        if amount != (None, None, "auto"):
+            raise ValueError(f"{name} has an amount of its own: give amounts in multipliers")
+    return name, method

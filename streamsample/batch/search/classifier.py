@@ -1,0 +1,242 @@
+"""The classifier that searches for its own resampling."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.model_selection import ParameterGrid
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
+
+from streamsample.batch.base import generator
+from streamsample.batch.search.candidates import METHODS, MULTIPLIERS, Candidate, list_candidates
+from streamsample.batch.search.checks import check_data, check_folds, check_model
+from streamsample.batch.search.folds import Fold, make_folds
+from streamsample.batch.search.results import plot_results, tabulate
+from streamsample.batch.search.scoring import AveragePrecision, Judge, make_scorer
+from streamsample.batch.search.trials import Trainer, Trial, following
+
+
+def _has_proba(search: ResamplingSearchCV) -> bool:
+    return hasattr(getattr(search, "best_estimator_", search.estimator), "predict_proba")
+
+
+def _has_only_decisions(search: ResamplingSearchCV) -> bool:
+    model = getattr(search, "best_estimator_", search.estimator)
+    return hasattr(model, "decision_function") and not _has_proba(search)
+
+
+class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+    """A classifier that chooses how to resample, and how much, by cross-validation.
+
+    The CV-search of Burnaev, Erofeev and Papanov. Only training folds are resampled. The best
+    candidate is fitted again on all rows, and ties go to less resampling.
+
+    Parameters
+    ----------
+    estimator : classifier
+        Any scikit-learn classifier or pipeline. It is cloned, never fitted itself.
+    param_grid : dict or list of dicts, optional
+        Values of the estimator's own parameters, each tried with every candidate.
+    methods : list
+        Of ``"none"``, ``"under"``, ``"over"``, ``"smote"`` and samplers such as
+        ``SMOTE(k_neighbors=3)``. A sampler that takes no amount is one candidate.
+    multipliers : list
+        What to divide the imbalance ratio by. ``"balance"`` equalises the classes, and so does
+        any number from the ratio up: these are tried once.
+    cv : int, splitter or list of splits
+        A number gives shuffled, stratified folds, which keep any `groups` together.
+    scoring : str or callable
+        A scikit-learn scorer. The default is the average precision of the rare class, whatever
+        its label; with more classes, the mean for all but the largest.
+    n_jobs : int, optional
+        Processes to train in. The result does not depend on it.
+    random_state : int, Generator or RandomState, optional
+        The seed of the folds, and of samplers that have none. The estimator keeps its own.
+    progress : bool, optional
+        Whether to show a progress bar. By default, on a terminal or in a notebook.
+
+    Attributes
+    ----------
+    best_method_ : str
+        The method's name, or the ``repr`` of a sampler given in `methods`.
+    best_multiplier_ : float
+        1 for no resampling, and the imbalance ratio of y for ``"balance"``.
+    best_params_ : dict
+        The best setting from `param_grid`.
+    best_score_ : float
+        The winner's mean score. It is the best of many on the same folds, so it flatters.
+    best_index_ : int
+        The winner's place in `cv_results_`.
+    best_estimator_ : classifier
+        Fitted on all rows, resampled. Its own probabilities are not corrected.
+    best_sampler_ : sampler or None
+        The fitted sampler that gave those rows.
+    cv_results_ : dict
+        Columns for a data frame, with a row for each candidate and setting.
+    classes_ : ndarray
+        The labels, in the order of the columns of `predict_proba`.
+    n_splits_ : int
+        The number of folds.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> X, y = make_classification(200, weights=[0.8, 0.2], flip_y=0, random_state=0)
+    >>> search = ResamplingSearchCV(GaussianNB(), methods=["none", "smote"], random_state=0)
+    >>> search.fit(X, y).cv_results_["multiplier"].tolist()
+    [1.0, 1.25, 1.5, 2.0, 3.0, 4.0]
+    >>> round(float(search.predict_proba(X)[:, 1].mean()), 1)
+    0.2
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+        *,
+        methods: Sequence[Any] = METHODS,
+        multipliers: Sequence[Any] = MULTIPLIERS,
+        cv: Any = 10,
+        scoring: Any = "average_precision",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.param_grid = param_grid
+        self.methods = methods
+        self.multipliers = multipliers
+        self.cv = cv
+        self.scoring = scoring
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any, *, groups: Any = None, **fit_params: Any) -> Self:
+        """Score every candidate, then fit the best on all rows.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or list
+            The rows. The estimator gets them in the same container.
+        y : array, series or list
+            A label for each row.
+        groups : array, optional
+            A group for each row, for the splitter.
+        **fit_params
+            For the estimator's ``fit``. Those with an entry for each row follow their rows, and
+            ``sample_weight`` also weights the scores.
+        """
+        y, classes = check_data(X, y, groups=groups, sample_weight=fit_params.get("sample_weight"))
+        counts = classes.counts
+        seed = int(generator(self.random_state).integers(2**32))
+        candidates = list_candidates(self.methods, self.multipliers, counts, seed)
+        settings = list(ParameterGrid(self.param_grid or {}))
+        models = [clone(self.estimator).set_params(**clone(row, safe=False)) for row in settings]
+        scorer = make_scorer(self.scoring, self.estimator, np.array(list(counts.values())))
+        by_precision = isinstance(scorer, AveragePrecision)
+        for model in models:
+            check_model(model, by_precision)
+        folds = make_folds(self.cv, X, y, groups, classes, seed)
+        check_folds(folds, classes, Fold._fields if by_precision else ("training",))
+
+        trainer = Trainer(models, X, y, scorer, fit_params)
+        trials, judge = self._run(trainer, folds, candidates), Judge(trainer, folds)
+        results = tabulate(candidates, settings, trials, judge.scores(trials))
+        index = int(results["rank_test_score"].argmin())
+        best, setting = candidates[index // len(settings)], index % len(settings)
+        if best.sampler is not None:
+            X, y = best.sampler.fit_resample(X, y)
+            fit_params = following(fit_params, best.sampler._fitted_plan)
+        model, calibration = (
+            models[setting].fit(X, y, **fit_params),
+            judge.calibration(trials[index]),
+        )
+
+        self.best_estimator_, self.best_sampler_ = model, best.sampler
+        self.best_method_, self.best_multiplier_ = best.method, best.multiplier
+        self.best_params_, self.best_index_ = settings[setting], index
+        self.best_score_ = float(results["mean_test_score"][index])
+        self.cv_results_, self.classes_, self.n_splits_ = results, judge.classes, len(folds)
+        self._calibration, self._scorer = calibration, scorer
+        return self
+
+    @available_if(_has_proba)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability in the original mix, whatever mix the model was trained on."""
+        check_is_fitted(self)
+        proba = self.best_estimator_.predict_proba(X)
+        return proba if self._calibration is None else self._calibration.apply(proba)
+
+    @available_if(_has_only_decisions)
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The scores of an estimator that has no probabilities. They are not corrected."""
+        check_is_fitted(self)
+        return self.best_estimator_.decision_function(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class in the original mix, or else the estimator's own answer.
+
+        Resampling does not move this threshold. To flag more rare rows, set one on
+        `predict_proba`.
+        """
+        check_is_fitted(self)
+        if not _has_proba(self):
+            return self.best_estimator_.predict(X)
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The score on new rows, by `scoring`."""
+        check_is_fitted(self)
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return self._scorer(self, X, y, **weights)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw each method's score against the imbalance ratio that it left. Needs matplotlib.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw; by default, a new figure. It is returned.
+        """
+        check_is_fitted(self)
+        name = self.scoring.replace("_", " ") if isinstance(self.scoring, str) else "score"
+        return plot_results(self.cv_results_, f"cross-validated {name}", ax)
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.best_estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return self.best_estimator_.feature_names_in_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = replace(get_tags(self.estimator).input_tags)
+        return tags
+
+    def _run(
+        self, trainer: Trainer, folds: list[Fold], candidates: list[Candidate]
+    ) -> list[tuple[Trial, ...]]:
+        """The trials of each candidate and setting, by fold."""
+        # A job holds all the multipliers of a method, so that they share their neighbours.
+        methods = [list(group) for _, group in groupby(candidates, lambda each: each.method)]
+        jobs = (delayed(trainer.run)(fold, method) for fold in folds for method in methods)
+        width, trials = len(candidates) * len(trainer.models), []
+        hidden = None if self.progress is None else not self.progress
+        with tqdm(desc="Searching", total=width * len(folds), unit="fit", disable=hidden) as bar:
+            for done in Parallel(self.n_jobs, return_as="generator")(jobs):
+                trials += done
+                bar.update(len(done))
+        return [tuple(trials[place::width]) for place in range(width)]

@@ -1,0 +1,39 @@
+"""The folds of a search."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
+
+from streamsample.batch.classes import Classes
+from streamsample.core.targets import check_number
+
+
+class Fold(NamedTuple):
+    """Positions of rows, in ascending order."""
+
+    training: np.ndarray
+    validation: np.ndarray
+
+
+def make_folds(cv: Any, X: Any, y: Any, groups: Any, classes: Classes, seed: int) -> list[Fold]:
+    """The folds of a splitter or a list. A number means shuffled, stratified folds."""
+    if not hasattr(cv, "split") and not np.iterable(cv):
+        check_number(cv, "cv", at_least=2, whole=True)
+        rare = min(classes.counts, key=classes.counts.__getitem__)
+        if (count := classes.counts[rare]) < cv:
+            advice = f"set cv={count} or fewer" if count > 1 else "a search needs at least 2"
+            raise ValueError(
+                f"class {rare!r} has {count:,} of the {len(y):,} rows, too few to put one in each "
+                f"of {cv} folds: {advice}"
+            )
+        splitter = StratifiedKFold if groups is None else StratifiedGroupKFold
+        cv = splitter(cv, shuffle=True, random_state=seed)
+    rows = np.arange(len(y))
+    splits = check_cv(cv).split(X, y, groups)
+    folds = [Fold(*(np.sort(rows[part]) for part in split)) for split in splits]
+    if not folds:
+        raise ValueError("cv gave no folds. If it is a generator, it may have been used already")
+    return folds

@@ -1,0 +1,84 @@
+"""The table of a search's results, its ranking and its plot."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from streamsample.batch.search.candidates import Candidate
+from streamsample.batch.search.trials import Trial
+from streamsample.core.extras import require
+
+_DIGITS = 12  # means that agree this far differ only by the order of their sums
+
+
+def ranking(scores: np.ndarray, *ties: np.ndarray) -> np.ndarray:
+    """Positions from the best score down, with NaN last. Each of `ties` in turn puts less first.
+
+    >>> ranking(np.array([0.5, np.nan, 0.7, 0.7]), np.array([1, 1, 3, 2])).tolist()
+    [3, 2, 0, 1]
+    """
+    return np.lexsort([*reversed(ties), -scores.round(_DIGITS)])
+
+
+def tabulate(
+    candidates: Sequence[Candidate],
+    settings: Sequence[dict[str, Any]],
+    trials: Sequence[Sequence[Trial]],
+    scores: np.ndarray,
+) -> dict[str, Any]:
+    """Columns with an entry for each candidate and, within it, each setting."""
+
+    def mean(name: str) -> np.ndarray:
+        return np.mean([[getattr(trial, name) for trial in row] for row in trials], axis=1)
+
+    rows = list(product(candidates, settings))
+    results: dict[str, Any] = {
+        "method": np.array([candidate.method for candidate, _ in rows], object),
+        "multiplier": np.array([candidate.multiplier for candidate, _ in rows]),
+        "params": [dict(setting) for _, setting in rows],
+        "imbalance_ratio": mean("imbalance_ratio"),
+        "rows_changed": mean("rows_changed"),
+        "mean_test_score": scores.mean(axis=1),
+        "std_test_score": scores.std(axis=1),
+    }
+    if np.isnan(results["mean_test_score"]).all():
+        number = np.isnan(scores).sum(axis=0).argmax() + 1
+        raise ValueError(
+            f"every candidate scored NaN, most often on fold {number} of {scores.shape[1]}. "
+            "Many scorers need each class among a fold's validation rows"
+        )
+    order = ranking(results["mean_test_score"], results["multiplier"], results["rows_changed"])
+    results["rank_test_score"] = order.argsort() + 1
+    results["mean_fit_time"] = mean("fit_time")
+    for name in sorted({name for setting in settings for name in setting}):
+        results[f"param_{name}"] = np.fromiter((row.get(name) for _, row in rows), object)
+    return results | {f"split{fold}_test_score": column for fold, column in enumerate(scores.T)}
+
+
+def plot_results(results: Mapping[str, Any], score_name: str, ax: Any) -> Any:
+    """Draw each method's score, at its best setting, against the resulting imbalance ratio."""
+    ticker = require("matplotlib.ticker", extra="plot")
+    if ax is None:
+        ax = require("matplotlib.pyplot", extra="plot").subplots(layout="constrained")[1]
+    ratios, scores = results["imbalance_ratio"], results["mean_test_score"]
+    order = results["rank_test_score"].argsort()
+    for method in dict.fromkeys(results["method"]):
+        rows = order[results["method"][order] == method]
+        rows = rows[np.unique(results["multiplier"][rows], return_index=True)[1]]
+        if method == "none":
+            ax.axhline(scores[rows[0]], color="black", linestyle=":", linewidth=1)
+            ax.plot(ratios[rows], scores[rows], "s", color="black", label="no resampling")
+        else:
+            ax.plot(ratios[rows], scores[rows], marker="o", markersize=4, label=method)
+    ring = {"markersize": 13, "fillstyle": "none", "color": "crimson"}
+    ax.plot(ratios[order[:1]], scores[order[:1]], "o", label="best", **ring)
+    ax.set(xscale="log", xlabel="imbalance ratio after resampling", ylabel=score_name)
+    ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+    ax.legend()
+    return ax

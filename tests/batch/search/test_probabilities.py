@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import softmax
+from sklearn.datasets import make_classification
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import DecisionTreeClassifier
+
+from streamsample.batch import ResamplingSearchCV
+from streamsample.batch.search.calibration import Calibration
+from streamsample.batch.search.scoring import average_precision
+
+X, y = make_classification(8000, 5, weights=[0.9], class_sep=0.7, random_state=0)
+OLD, NEW = slice(2000), slice(2000, None)
+
+
+def balanced(estimator, method, **options):
+    options |= {"methods": [method], "multipliers": ["balance"], "cv": 4, "random_state": 0}
+    return ResamplingSearchCV(estimator, **options).fit(X[OLD], y[OLD])
+
+
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 5), st.integers(0, 3))))
+def test_average_precision_is_scikit_learns(rows):
+    hits, scores, weights = map(np.array, zip((True, 2, 1), *rows, strict=True))
+    for given_weights in (None, weights):
+        expected = average_precision_score(hits, scores, sample_weight=given_weights)
+        assert average_precision(hits, scores, given_weights) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("method", ["under", "over", "smote"])
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        LogisticRegression(),
+        DecisionTreeClassifier(random_state=0),
+        KNeighborsClassifier(),
+        RandomForestClassifier(5, random_state=0),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_probabilities_are_for_the_original_mix_and_keep_their_order(estimator, method):
+    search = balanced(estimator, method)
+    proba = search.predict_proba(X[NEW])
+    assert proba[:, 1].mean() == pytest.approx(y[NEW].mean(), rel=0.15)
+    assert (search.predict(X[NEW]) == proba.argmax(axis=1)).all()
+    own = search.best_estimator_.predict_proba(X[NEW])[:, 1]
+    assert search.score(X[NEW], y[NEW]) == pytest.approx(average_precision_score(y[NEW], own))
+
+
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "accuracy"])
+def test_scorers_see_the_corrected_probabilities(scoring):
+    search = balanced(DecisionTreeClassifier(random_state=0), "under", scoring=scoring)
+    assert search.best_score_ == pytest.approx(search.score(X[NEW], y[NEW]), abs=0.03)
+
+
+def test_without_resampling_the_probabilities_are_the_estimators_own():
+    own = LogisticRegression().fit(X[OLD], y[OLD]).predict_proba(X[NEW])
+    assert (balanced(LogisticRegression(), "none").predict_proba(X[NEW]) == own).all()
+
+
+def test_calibration_undoes_a_known_distortion_of_three_classes():
+    rng = np.random.default_rng(0)
+    logits = rng.normal([2, 0, -1], 1.5, (20_000, 3))
+    codes = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    distorted = softmax(2 * logits + [0, 3, 5], axis=1)
+    restored = Calibration.fit(distorted, codes, np.ones(len(codes))).apply(distorted)
+    assert np.abs(restored - softmax(logits, axis=1)).max() < 0.03
+
+
+@pytest.mark.parametrize("codes", [[0, 0, 1, 1], [1, 1, 0, 0]], ids=["perfect", "backwards"])
+def test_calibration_stays_finite_and_never_reverses_the_order(codes):
+    proba = np.array([[1, 0], [1 - 1e-200, 1e-200], [0.2, 0.8], [0, 1]])
+    rare = Calibration.fit(proba, np.array(codes), np.ones(4)).apply(proba)[:, 1]
+    assert (np.diff(rare) >= 0).all() and rare[0] < rare[-1]
