@@ -1,11 +1,27 @@
 """Resampling for tables, with imbalanced-learn's ``fit_resample`` interface."""
 
+from streamsample.batch.adaptive import ADASYN, BorderlineSMOTE
+from streamsample.batch.cleaning import EditedNearestNeighbours, TomekLinks
+from streamsample.batch.combined import SMOTEENN, SMOTETomek
+from streamsample.batch.nearmiss import NearMiss
 from streamsample.batch.random import RandomOverSampler, RandomUnderSampler
+from streamsample.batch.search import ResamplingSearchCV
+from streamsample.batch.selection import NeighbourhoodCleaningRule, OneSidedSelection
 from streamsample.batch.smote import SMOTE, ResamplingWarning
 
 __all__ = [
+    "ADASYN",
     "SMOTE",
+    "SMOTEENN",
+    "BorderlineSMOTE",
+    "EditedNearestNeighbours",
+    "NearMiss",
+    "NeighbourhoodCleaningRule",
+    "OneSidedSelection",
     "RandomOverSampler",
     "RandomUnderSampler",
+    "ResamplingSearchCV",
     "ResamplingWarning",
+    "SMOTETomek",
+    "TomekLinks",
 ]

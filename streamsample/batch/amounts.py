@@ -10,6 +10,10 @@ from streamsample.core.labels import Label, list_labels, unknown_label
 from streamsample.core.quotas import Direction, row_quotas
 from streamsample.core.targets import check_number, check_target, multiplier_shares
 
+MAX_NEW_ROWS = 200_000_000
+MAX_NEW_VALUES = 2_000_000_000
+"""Over-sampling past either limit is refused. The second is 16 GB of float64."""
+
 
 def amount_quotas(
     counts: Mapping[Label, int],
@@ -64,6 +68,18 @@ def named_classes(counts: Mapping[Label, int], name: str, method: Direction) -> 
             f"got {name!r}"
         )
     return choices[name]
+
+
+def check_size(counts: Mapping[Label, int], quotas: Mapping[Label, int], width: float) -> None:
+    """Refuse to add more than a machine is likely to hold."""
+    added = sum(quota - counts[label] for label, quota in quotas.items())
+    if added > MAX_NEW_ROWS or added * width > MAX_NEW_VALUES:
+        label = max(quotas, key=lambda label: quotas[label] - counts[label])
+        raise ValueError(
+            f"bringing class {label!r} from {counts[label]:,} rows to {quotas[label]:,} would add "
+            f"{added:,} rows of {width:,.0f} values, past the limit of {MAX_NEW_ROWS:,} new rows "
+            f"or {MAX_NEW_VALUES:,} new values"
+        )
 
 
 def _ratio_quotas(counts: Mapping[Label, int], ratio: Any, method: Direction) -> dict[Label, int]:

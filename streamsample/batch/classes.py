@@ -51,6 +51,19 @@ class Classes:
             sizes = np.bincount(codes, minlength=len(code_of)).tolist()
         return cls({label: sizes[code] for label, code in code_of.items()}, code_of, codes)
 
+    @property
+    def smallest(self) -> Label:
+        """The class with the fewest rows; of several, the first."""
+        return min(self.counts, key=self.counts.__getitem__)
+
+    def vote(self, voters: np.ndarray) -> np.ndarray:
+        """The code of the commonest class in each line of `voters`; in a tie, of the first."""
+        codes = np.array(list(self.code_of.values()))
+        ranks = np.argsort(codes).astype(np.int32).take(self.codes.take(voters.T))
+        support = sum(ranks == line for line in ranks)
+        # More support beats any rank, and a lower rank breaks a tie.
+        return codes.take((ranks - len(codes) * support).min(axis=0) % len(codes))
+
     def mask(self, label: Label) -> np.ndarray:
         """Whether each row is of one class."""
         return self.codes == self.code_of[label]

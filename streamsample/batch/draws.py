@@ -2,7 +2,20 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import numpy as np
+from sklearn.utils import check_random_state
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """A generator for a seed, a Generator, a RandomState, or None for numpy's global state."""
+    if isinstance(random_state, int | np.integer) and random_state < 0:
+        raise ValueError(f"random_state must not be negative, got {random_state}")
+    if not isinstance(random_state, int | np.integer | np.random.Generator):
+        random_state = check_random_state(random_state).randint(2**63, dtype=np.int64)
+    return np.random.default_rng(random_state)
 
 
 def uses(rng: np.random.Generator, size: int, total: int, *, even: bool = False) -> np.ndarray:
@@ -28,15 +41,22 @@ def apportion(rng: np.random.Generator, weights: np.ndarray, total: int) -> np.n
     return counts
 
 
-def subset(rng: np.random.Generator, size: int, count: int) -> np.ndarray:
-    """A mask of `size` with `count` places set. All such masks are equally likely."""
+def subset(rng: np.random.Generator, among: np.ndarray, count: int) -> np.ndarray:
+    """A mask of `count` of the places that the mask `among` sets. All are equally likely."""
+    size = int(np.count_nonzero(among))
     if 2 * count > size:
-        return ~subset(rng, size, size - count)
-    chosen = np.zeros(size, bool)
-    # Draws that land on a chosen place are drawn again, which needs no shuffle of all rows.
-    while short := count - np.count_nonzero(chosen):
-        if short < 1000 and size < 50_000:
-            chosen[rng.choice((~chosen).nonzero()[0], short, replace=False, shuffle=False)] = True
-            break
-        chosen[rng.integers(size, size=short)] = True
+        return among ^ subset(rng, among, size - count)
+    chosen, pool = np.zeros(len(among), bool), among
+    if size > 4096 and 4 * size > len(among):
+        # Blind draws thin a large class to a little over `count`, with no list of all its rows.
+        pool = chosen
+        while (found := np.count_nonzero(pool)) < count:
+            short = (count - found + 3 * math.sqrt(count)) / (size - found)
+            pool[rng.integers(len(among), size=int(-len(among) * math.log1p(-short)) + 1)] = True
+            pool &= among
+    rows = pool.nonzero()[0]
+    if pool is chosen:
+        chosen[rows[rng.choice(len(rows), len(rows) - count, replace=False, shuffle=False)]] = False
+    else:
+        chosen[rows[rng.choice(size, count, replace=False, shuffle=False)]] = True
     return chosen

@@ -15,7 +15,7 @@ def no_rows() -> np.ndarray:
     return np.empty(0, np.int32)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Plan:
     """The rows of a resampled table, as positions in the original: `kept`, then new rows.
 
@@ -33,9 +33,9 @@ class Plan:
 
     @classmethod
     def adding(cls, n_rows: int, parts: Sequence[Plan]) -> Plan:
-        """Every original row, then the new rows of all `parts`."""
+        """One plan from several that each keep every row."""
         if len(parts) < 2:
-            return replace(parts[0], kept=None) if parts else cls(n_rows)
+            return parts[0] if parts else cls(n_rows)
         source = np.concatenate([part.source for part in parts])
         if parts[0].partner is None:
             return cls(n_rows, None, source)
@@ -82,6 +82,11 @@ class Plan:
         source, partner = np.where(copies, nearer, self.source), np.where(copies, nearer, partner)
         return replace(self, source=source, partner=partner)
 
+    def widened(self) -> Plan:
+        """The same plan with positions of numpy's own index type."""
+        partner = None if self.partner is None else self.partner.astype(np.intp)
+        return replace(self, source=self.source.astype(np.intp), partner=partner)
+
     def only_new(self, which: np.ndarray | slice = slice(None)) -> Plan:
         """The plan for the new rows alone, or for some of them."""
         blend = () if self.partner is None else (array[which] for array in self.blend)
@@ -99,7 +104,7 @@ class Plan:
 
     def _after_kept(self, new: np.ndarray) -> np.ndarray:
         if self.kept is not None:
-            return np.concatenate([self.kept, new], dtype=np.intp)
+            return np.concatenate([self.kept, new], dtype=np.intp) if len(new) else self.kept
         rows = np.arange(len(self))
         rows[self.n_rows :] = new
         return rows

@@ -58,12 +58,15 @@ class RandomUnderSampler(AmountSampler):
 
     def _draw(self, table: Table, quotas: dict[Label, int], rng: np.random.Generator) -> Plan:
         classes = table.classes
-        times = np.ones(table.n_rows, np.intp if self.replacement else bool)
-        choose = uses if self.replacement else subset
+        if self.replacement:
+            times = np.ones(table.n_rows, np.intp)
+            for label, quota in quotas.items():
+                times[classes.mask(label)] = uses(rng, classes.counts[label], quota)
+            return Plan(table.n_rows, np.arange(table.n_rows).repeat(times))
+        dropped = np.zeros(table.n_rows, bool)
         for label, quota in quotas.items():
-            times[classes.mask(label)] = choose(rng, classes.counts[label], quota)
-        kept = times.nonzero()[0]
-        return Plan(table.n_rows, kept.repeat(times[kept]) if self.replacement else kept)
+            dropped |= subset(rng, classes.mask(label), classes.counts[label] - quota)
+        return Plan(table.n_rows, (~dropped).nonzero()[0])
 
 
 class RandomOverSampler(AmountSampler):

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
+from abc import abstractmethod
 from collections.abc import Mapping
+from itertools import takewhile
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
@@ -32,22 +36,17 @@ class Interpolator(AmountSampler):
             count = table.classes.counts[label]
             if quota == count:
                 continue
-            if count <= k:
-                instead = "copies of it" if count == 1 else f"made with {count - 1}"
-                warn(
-                    f"class {label!r} has {count} row{'s' * (count > 1)}, too few for "
-                    f"{k} neighbours: new rows are {instead}"
-                )
+            warn_if_few(label, count, k)
             parts.append(self._grow(table, label, quota - count, rng))
         return Plan.adding(table.n_rows, parts)
 
+    @abstractmethod
     def _check_parameters(self) -> int:
         """Refuse bad parameters, and return how many neighbours can be partners."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _grow(self, table: Table, label: Label, total: int, rng: np.random.Generator) -> Plan:
         """The plan for `total` new rows of one class."""
-        raise NotImplementedError
 
     def _children(
         self, table: Table, label: Label, repeats: np.ndarray, rng: np.random.Generator
@@ -138,6 +137,16 @@ def children(
     return Plan(n_rows, None, source, partners.ravel().take(choice), fraction)
 
 
+def warn_if_few(label: Label, count: int, k: int) -> None:
+    """Say what becomes of a class whose `count` rows cannot each have `k` neighbours."""
+    if count <= k:
+        rows = "1 row" if count == 1 else f"{count} rows"
+        instead = "copies of it" if count == 1 else f"made with {count - 1}"
+        warn(f"class {label!r} has {rows}, too few for {k} neighbours: new rows are {instead}")
+
+
 def warn(message: str) -> None:
-    """Tell the user what a method did instead."""
-    warnings.warn(message, ResamplingWarning, stacklevel=2)
+    """Tell the user what a method did instead, at the line of theirs that called it."""
+    names = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(inspect.currentframe()))
+    ours = sum(1 for _ in takewhile(lambda name: name.startswith("streamsample."), names))
+    warnings.warn(message, ResamplingWarning, stacklevel=ours + 1)

@@ -25,7 +25,9 @@ LARGEST = 1e150
 
 def as_points(blocks: Iterable[Block], n_rows: int) -> Points:
     """Points whose Euclidean distances are the distances between rows."""
-    numbers, times, marks, codes, matrices = [], [], [], [], []
+    numbers: list[np.ndarray] = []
+    times: list[np.ndarray] = []
+    marks, codes, matrices = [], [], []
     for block in blocks:
         values = block.values
         if block.kind == "category":
@@ -71,18 +73,18 @@ def check_finite(X: Container, categorical: frozenset[int]) -> None:
 
 
 def _is_within(values: np.ndarray, limit: float) -> bool:
-    if values.flags.forc:
-        values = values.ravel("K")
+    """Whether no value is past the limit. A sum of squares shows it fastest, if none is NaN."""
 
     def check(span: slice) -> bool:
-        piece = values[span]
-        low, high = float(piece.min()), float(piece.max())
-        if math.isnan(low):
-            return not (np.abs(piece) > np.float64(limit)).any()
-        return -limit <= low and high <= limit
+        piece = values[span].ravel("K")
+        with np.errstate(over="ignore"):
+            if math.sqrt(np.vdot(piece, piece)) <= limit:
+                return True
+        return not (np.abs(piece) > np.float64(limit)).any()
 
-    pieces = spans(len(values), 2**17 // math.prod(values.shape[1:]))
-    return all(run_jobs(check, pieces, threaded=values.size > 2**20))
+    values = values.ravel("K") if values.flags.forc else values
+    pieces = spans(len(values), 2**18 // math.prod(values.shape[1:]))
+    return all(run_jobs(check, pieces, threaded=values.size > 10_000))
 
 
 def _as_floats(values: np.ndarray) -> np.ndarray:

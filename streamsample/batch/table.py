@@ -28,10 +28,9 @@ class Table:
     def __init__(self, X: Any, y: Any) -> None:
         if y is None:
             raise ValueError("resampling requires y to be passed, but the target y is None")
-        self.X, self.y = wrap(X, "X"), wrap(y, "y")
+        self.X = wrap(X, "X")
         self.n_rows = self.X.shape[0]
-        if self.y.shape[0] != self.n_rows:
-            raise ValueError(f"X has {self.n_rows:,} rows, but y has {self.y.shape[0]:,}")
+        self.y = wrap(y, "y", self.n_rows)
         if not 0 < self.n_rows <= MAX_ROWS:
             raise ValueError(f"X has {self.n_rows:,} rows; it needs from 1 to {MAX_ROWS:,}")
         self.classes = Classes.read(self.y)
@@ -97,6 +96,15 @@ class Table:
         elif len(asked):
             found[asked] = rows[neighbours(self.points(categorical, rows), k, asked)]
         return found
+
+    def surroundings(self, label: Label, k: int, categorical: frozenset[int]) -> np.ndarray:
+        """For each row of a class, its `k` nearest other rows of any class."""
+
+        def search() -> np.ndarray:
+            points = self.points(categorical)
+            return neighbours(points, k, self.classes.rows(label)).astype(np.int32)
+
+        return self.remember(("surroundings", label, k, categorical), search)
 
     def _position(self, feature: Any) -> int:
         width, names = self.X.shape[1], [] if self.X.names is None else list(self.X.names)

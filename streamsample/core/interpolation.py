@@ -12,13 +12,15 @@ from typing import Any
 def between(source: Any, partner: Any, fraction: Any) -> Any:
     """A float on the segment between two parents. Equal parents give exactly their value.
 
+    An array of partners is overwritten with the result, so that nothing is allocated.
+
     >>> between(10.0, 20.0, 0.25)
     12.5
     """
-    value = partner - source
-    value *= fraction  # in place: an array is allocated once
-    value += source
-    return value
+    partner -= source
+    partner *= fraction
+    partner += source
+    return partner
 
 
 def whole_between(source: Any, partner: Any, fraction: Any) -> Any:

@@ -44,21 +44,10 @@ def nearest(references: Points, queries: Points, k: int) -> np.ndarray:
     return _search(references, queries, k)
 
 
-def farthest(references: Points, queries: Points, k: int) -> np.ndarray:
-    """The `k` farthest references of each query, in no order."""
-    k = min(k, len(references))
-    # The greatest distances are as long as the points are spread, so a product ranks them well.
-    screen = Screen(references, queries, k, np.float64)
-
-    def search(strip: slice) -> np.ndarray:
-        return np.argpartition(screen.distances(strip), -k, axis=1)[:, -k:].copy()
-
-    strips = spans(len(queries), max(2**17 // len(references), 16))
-    return np.concatenate(run_jobs(search, strips, threaded=screen.threaded))
-
-
 def _search(references: Points, queries: Points, k: int) -> np.ndarray:
-    if _tree_is_faster(references, queries):
+    if len(references) * len(queries) * (references.dense.shape[1] + 12) < 2**19:
+        return _by_scan(references, queries, k)
+    if tree_is_faster(references, queries, k):
         return _by_tree(references, queries, k)
     found = np.empty((len(queries), k), np.intp)
     left = np.arange(len(queries))
@@ -75,20 +64,21 @@ def _search(references: Points, queries: Points, k: int) -> np.ndarray:
     return found
 
 
-def _tree_is_faster(references: Points, queries: Points) -> bool:
+def tree_is_faster(references: Points, queries: Points, k: int) -> bool:
     """Compare rough costs in nanoseconds. A tree's search grows with each added dimension."""
-    size, width = references.dense.shape
+    (size, width), count = references.dense.shape, len(queries)
     if references.sparse is not None or not 0 < width <= 12:
         return False
-    by_tree = 200 * size + 130 * 1.7**width * len(queries)
-    return by_tree < 60_000 + (0.25 * size + 400) * len(queries)
+    by_tree = 200 * size + 25 * (k + 4) * 1.7**width * count
+    return by_tree < 30 * size + 0.33 * size * count + 50 * k * count
 
 
 def _confirm(
     references: Points, queries: Points, k: int, query: np.ndarray, reference: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which queries have candidates, and their best `k`. Only a surplus needs measuring."""
-    query, reference = np.divmod(np.sort(query * len(references) + reference), len(references))
+    pairs = np.sort(query << 32 | reference)
+    query, reference = pairs >> 32, pairs & (2**32 - 1)
     counts = np.bincount(query, minlength=len(queries))
     if counts.max() > k:
         doubtful = np.flatnonzero(counts[query] > k)
@@ -100,7 +90,7 @@ def _confirm(
 
 
 def _by_tree(references: Points, queries: Points, k: int) -> np.ndarray:
-    tree = KDTree(references.dense, leafsize=24, balanced_tree=False, compact_nodes=False)
+    tree = KDTree(references.dense, leafsize=40, balanced_tree=False)
     # In the tree's own order, one query finds in cache what the last one read.
     order = tree.indices if queries is references else np.arange(len(queries))
     found = np.empty((len(queries), k), np.intp)
@@ -115,15 +105,16 @@ def _by_tree(references: Points, queries: Points, k: int) -> np.ndarray:
 
 
 def _by_scan(references: Points, queries: Points, k: int) -> np.ndarray:
-    """For queries with so many near ties that no screen narrows them down."""
-    assert references.sparse is not None
-    lengths, columns = squared_norms(references.sparse), references.sparse.T.tocsr()
+    """For few points, or for queries with so many near ties that no screen narrows them down."""
+    if references.sparse is not None:
+        lengths, columns = squared_norms(references.sparse), references.sparse.T.tocsr()
 
     def search(strip: slice) -> np.ndarray:
-        some = queries[strip]
+        some = queries if len(strips) == 1 else queries[strip]
         distances = cdist(some.dense, references.dense, "sqeuclidean")
-        distances += lengths - 2 * (some.sparse @ columns).toarray()
-        return np.sort(np.argpartition(distances, k - 1, axis=1)[:, :k], axis=1)
+        if some.sparse is not None:
+            distances += lengths - 2 * (some.sparse @ columns).toarray()
+        return np.sort(distances.argpartition(k - 1)[:, :k])
 
     strips = spans(len(queries), 2**18 // len(references))
     return np.concatenate(run_jobs(search, strips, threaded=len(strips) > 1))

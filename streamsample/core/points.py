@@ -22,15 +22,20 @@ class Points:
 
     @classmethod
     def from_blocks(cls, dense: np.ndarray, sparse: csr_array) -> Points:
-        """Points with the fuller columns of `sparse` moved to the dense block."""
+        """Points with the fuller columns of `sparse` made dense. It has no duplicate entries."""
         columns, place, filled = np.unique(sparse.indices, return_inverse=True, return_counts=True)
-        shape = (len(dense), len(columns))
-        used = csr_array((sparse.data.astype(float), place, sparse.indptr), shape=shape)
-        full = filled >= _DENSE_SHARE * len(dense)
-        if len(columns) <= 64:
-            full[:] = True
-        dense = np.hstack([dense, used[:, full].toarray()])
-        return cls(dense, None if full.all() else used[:, ~full])
+        full = filled >= (0 if len(columns) <= 64 else _DENSE_SHARE * len(dense))
+        moves, values = full[place], sparse.data.astype(float)
+        wider = np.zeros((len(dense), dense.shape[1] + np.count_nonzero(full)))
+        wider[:, : dense.shape[1]] = dense
+        owners = np.arange(len(dense)).repeat(np.diff(sparse.indptr))
+        wider[owners[moves], (dense.shape[1] - 1 + full.cumsum())[place[moves]]] = values[moves]
+        if full.all():
+            return cls(wider)
+        starts = np.searchsorted(owners[~moves], np.arange(len(dense) + 1))
+        return cls(
+            wider, csr_array((values[~moves], place[~moves], starts), (len(dense), len(full)))
+        )
 
     def __len__(self) -> int:
         return len(self.dense)
@@ -56,6 +61,13 @@ def squared_distances(
     step = 2**16 // width if left.sparse is None else 2**19 // width
     run_jobs(measure, spans(len(distances), step), threaded=len(distances) * width > 2**19)
     return distances
+
+
+def distances_to(references: Points, queries: Points, chosen: np.ndarray) -> np.ndarray:
+    """The distance from each query to each of the references in its line of `chosen`."""
+    asking = np.arange(len(chosen)).repeat(chosen.shape[1])
+    squares = squared_distances(queries, asking, references, chosen.ravel())
+    return np.sqrt(squares).reshape(chosen.shape)
 
 
 def squared_norms(rows: csr_array) -> np.ndarray:

@@ -7,61 +7,81 @@ true neighbour and little else.
 
 from __future__ import annotations
 
+import math
 import threading
 from typing import TypeAlias
 
 import numpy as np
 
-from streamsample.core.points import Points, squared_norms
+from streamsample.core.points import Points
+from streamsample.core.products import Products
 from streamsample.core.threads import run_jobs, spans
 
-Pairs: TypeAlias = tuple[np.ndarray, np.ndarray]
-"""Positions of queries, and of their candidates among the references."""
+Pairs: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Positions of queries, positions of references, and their approximate squared distances."""
 
-_TILE = 2**18  # distances at a time, to stay in a core's cache
+_TILE = 2**21  # distances that a thread holds at a time
 
 
-class Screen:
-    """Approximate squared distances between `queries` and `references`, in `dtype`."""
+class Screen(Products):
+    """A search for the `k` nearest `references` of each query, in `dtype`."""
 
     def __init__(self, references: Points, queries: Points, k: int, dtype: type) -> None:
+        super().__init__(references, queries, dtype)
         self.k, self.size, self.count = k, len(references), len(queries)
         self.crowd = 64 + 4 * k  # more candidates than this, and precision is too low
-        self.width = references.dense.shape[1] + 2
-        self.threaded = self.size * self.count * (self.width + 16) > 2**24
-        self.mirrored = queries is references and self.size * self.width > 2**17
+        # Using each distance for both its ends needs two passes, which only large searches repay.
+        symmetric = queries is references and references.sparse is None
+        self.mirrored = symmetric and self.size > max(4096, 800_000 / (self.width + 64))
+        self.two_passes = self.mirrored or self.size > 2**15
+        groups = min(self.size // 64, 127) if self.two_passes else math.isqrt(2 * k * self.size)
         # An odd number, so that data with a period rarely falls into one group.
-        self.groups = min(max(min(self.size // 64, 127), 31, 4 * k) | 1, self.size)
-        self.precision = np.finfo(dtype)
-        sample = references.dense[:: max(self.size // 15, 1)]
-        centre = np.sort(sample, axis=0)[len(sample) // 2].astype(float)  # outliers leave it be
-        self.references = self._lift(references, centre)
-        self.queries = self.references if queries is references else self._lift(queries, centre)
+        self.groups = min(max(groups, 31, 4 * k) | 1, self.size)
 
-    def overflows(self) -> bool:
-        """Whether the points are too far apart for this precision."""
-        longest = max(self.references.dense[:, -2].max(), self.queries.dense[:, -2].max())
-        return not longest < self.precision.max / 16
+    def candidates(self) -> tuple[np.ndarray, np.ndarray]:
+        """Queries and references, paired: each query's k nearest, and any that may tie with them.
 
-    def candidates(self) -> Pairs:
-        """Pairs that hold the k nearest references of each query, or none if it has too many."""
-        if self.mirrored or self.size > 2**13:
+        A query with too many near ties is left out.
+        """
+        if self.two_passes:
             found = self._in_two_passes()
         else:
-            strips = spans(self.count, max(_TILE // self.size, 128))
-            found = run_jobs(self._in_one_pass, strips, threaded=self.threaded)
-        queries, references = map(np.concatenate, zip(*found, strict=True))
-        return queries, references
+            strips = spans(self.count, math.ceil(self.count / self._strip_count()))
+            found = run_jobs(self._in_one_pass, strips, threaded=True)
+        queries, references, distances = map(np.concatenate, zip(*found, strict=True))
+        # One sort of (query, leading bits of distance) gives each query's own k-th distance.
+        leading = np.maximum(distances, 0, dtype=float).view(np.int64) >> 32
+        ordered = np.sort(queries << 32 | leading)
+        counts = np.bincount(queries, minlength=self.count)
+        present = counts > 0
+        kth = np.zeros(self.count, np.int64)
+        kth[present] = ordered[(counts.cumsum() - counts)[present] + self.k - 1]
+        close = distances <= self._widen(((kth + 1) << 32).view(float), slice(None))[queries]
+        return queries[close], references[close]
 
-    def distances(self, strip: slice) -> np.ndarray:
-        """A row of distances to every reference, for each query in `strip`."""
-        return np.ascontiguousarray(self._distances(self.references, self._factor(strip)).T)
+    def _strip_count(self) -> int:
+        """An even number, unless one strip is enough, so that two threads finish together."""
+        strips = self.count / max(_TILE // self.size, 128)
+        return (
+            1 if self.count * self.size * (self.width + 30) < 2**23 else 2 * math.ceil(strips / 2)
+        )
 
     def _in_one_pass(self, strip: slice) -> Pairs:
-        tile = self._distances(self.references, self._factor(strip))
-        close = tile <= self._bounds(self._minima(tile).T, strip)
-        references, queries = _places(self._without_crowds(close))
-        return queries + strip.start, references
+        """Keep the whole tile, and read again only the groups that can hold a neighbour."""
+        tile = self.tile(self.references, self.factor(self.queries[strip]))
+        minima = self._minima(tile)
+        bounds = self._bounds(minima.T, strip)
+        group, query, _ = _pairs(minima, self._without_crowds(minima <= bounds))
+        # The last layer may be short: clipping reads something, and the next step discards it.
+        layers = np.arange(0, self.size, self.groups)[:, None] * tile.shape[1]
+        members = tile.take(layers + (group * tile.shape[1] + query), mode="clip")
+        close = members <= bounds[query]
+        close[-1] &= group < self.size - self.groups * (len(layers) - 1)
+        layer, pair, distances = _pairs(members, close)
+        found = query[pair] + strip.start, layer * self.groups + group[pair], distances
+        if len(pair) <= 2 * self.k * len(bounds):
+            return found
+        return _where(found, (np.bincount(query[pair]) <= self.crowd)[query[pair]])
 
     def _in_two_passes(self) -> list[Pairs]:
         """Keep only group minima, then measure again the few groups that can hold a neighbour."""
@@ -71,33 +91,33 @@ class Screen:
 
         def choose(span: slice) -> None:
             bounds[span] = self._bounds(minima[span], span)
-            wanted[:, span] = self._without_crowds(minima[span].T <= bounds[span])
+            wanted[:, span] = self._without_crowds(bounds[span] >= minima[span].T)
 
         run_jobs(choose, spans(self.count, 2048), threaded=self.count > 4096)
         crowded = np.zeros(self.count, bool)
 
-        def revisit(group: int) -> Pairs:
-            members = self.references[group :: self.groups]
-            asking = np.flatnonzero(wanted[group])
-            queries, references = [asking[:0]], [asking[:0]]
-            for span in spans(len(asking), _TILE // len(members)):
-                rows = asking[span]
-                close = self._distances(members, self._factor(rows)) <= bounds[rows]
-                if np.count_nonzero(close) > 8 * len(rows):
-                    crowded[rows[close.sum(axis=0) > self.crowd // 8]] = True
-                    close &= ~crowded[rows]
-                member, query = _places(close)
-                queries.append(rows[query])
-                references.append(member * self.groups + group)
-            return np.concatenate(queries), np.concatenate(references)
+        def revisit(job: tuple[int, np.ndarray]) -> Pairs:
+            group, rows = job
+            tile = self.tile(self.references[group :: self.groups], self.factor(self.queries[rows]))
+            close = tile <= bounds[rows]
+            if np.count_nonzero(close) > 2 * len(rows):
+                crowded[rows[close.sum(axis=0) > self.k + 8]] = True
+                close &= ~crowded[rows]
+            members, asking, distances = _pairs(tile, close)
+            return rows[asking], members * self.groups + group, distances
 
-        found = run_jobs(revisit, range(self.groups), threaded=self.threaded)
-        return [(query[~crowded[query]], other[~crowded[query]]) for query, other in found]
+        jobs = [
+            (group, rows[span])
+            for group, rows in enumerate(map(np.flatnonzero, wanted))
+            for span in spans(max(len(rows), 1), min(_TILE * self.groups // self.size, 1024))
+        ]
+        found = run_jobs(revisit, jobs, threaded=True)
+        return [_where(pairs, ~crowded[pairs[0]]) for pairs in found] if crowded.any() else found
 
     def _all_minima(self) -> np.ndarray:
         """Each query's least distance to each group. A mirrored tile serves both its sides."""
         minima = np.full((self.count, self.groups), np.inf, self.precision.dtype)
-        side = self.groups * max(min(self.size // 8, 1024) // self.groups, 1)
+        side = self.groups * max(min(self.size // 4, 1024) // self.groups, 1)
         blocks = spans(self.size, side)
         lock = threading.Lock()
 
@@ -108,10 +128,10 @@ class Screen:
 
         def sweep(job: tuple[slice, list[slice]]) -> None:
             strip, others = job
-            factor = self._factor(strip)
+            factor = self.factor(self.queries[strip])
             least = np.full((self.groups, len(factor)), np.inf, minima.dtype)
             for block in others:
-                tile = self._distances(self.references[block], factor)
+                tile = self.tile(self.references[block], factor)
                 known = least[: len(tile)]
                 np.minimum(known, self._minima(tile), out=known)
                 if self.mirrored and block != strip:
@@ -124,7 +144,7 @@ class Screen:
             strips = spans(self.count, 512)
             shares = 1 if len(strips) > 16 else 4
             jobs = [(strip, blocks[share::shares]) for strip in strips for share in range(shares)]
-        run_jobs(sweep, jobs, threaded=self.threaded)
+        run_jobs(sweep, jobs, threaded=True)
         return minima
 
     def _minima(self, tile: np.ndarray) -> np.ndarray:
@@ -132,54 +152,33 @@ class Screen:
         whole = len(tile) - len(tile) % self.groups
         if not whole:
             return tile
-        least = tile[:whole].reshape(-1, self.groups, tile.shape[1]).min(axis=0)
+        # As integers, floats keep their order and compare faster. Below 0 is rounding error.
+        bits = tile.view(f"i{tile.itemsize}")
+        least = bits[:whole].reshape(-1, self.groups, tile.shape[1]).min(axis=0)
         rest = least[: len(tile) - whole]
-        np.minimum(rest, tile[whole:], out=rest)
-        return least
+        np.minimum(rest, bits[whole:], out=rest)
+        return least.view(tile.dtype)
 
     def _bounds(self, minima: np.ndarray, rows: slice) -> np.ndarray:
-        kth = np.sort(minima, axis=1)[:, self.k - 1]
-        # A product is off by at most terms * eps * (|q|^2 + |r|^2), and a reference r at distance
-        # d from the query q has |r|^2 <= 2 |q|^2 + 2 d^2. Both the bound and a candidate err.
-        error = (self.width + 8) * self.precision.eps
-        lengths = self.queries.dense[rows, -2]
-        return kth + 2 * error * (3 * lengths + 2 * np.abs(kth)) + self.precision.tiny * self.width
+        ordered = minima.copy()
+        ordered.sort(axis=1)
+        return self._widen(np.maximum(ordered[:, self.k - 1], 0), rows)
+
+    def _widen(self, kth: np.ndarray, rows: slice) -> np.ndarray:
+        """The most that a true neighbour's distance can appear to be, if the k-th appears so."""
+        return kth + 2 * self.error(kth, rows)  # both the k-th and a candidate err
 
     def _without_crowds(self, close: np.ndarray) -> np.ndarray:
         if np.count_nonzero(close) > 2 * self.k * close.shape[1]:
             close &= close.sum(axis=0) <= self.crowd
         return close
 
-    def _lift(self, points: Points, centre: np.ndarray) -> Points:
-        """Centred rows as (x, |x|^2, 1), so that one product gives whole distances."""
-        lifted = np.ones((len(points), self.width), self.precision.dtype)
 
-        def fill(span: slice) -> None:
-            centred = lifted[span, :-2]
-            with np.errstate(over="ignore"):
-                centred[:] = points.dense[span] - centre
-                lifted[span, -2] = np.einsum("ij,ij->i", centred, centred)
-
-        run_jobs(fill, spans(len(points), 2**16 // self.width), threaded=lifted.size > 2**19)
-        if points.sparse is not None:
-            with np.errstate(over="ignore"):
-                lifted[:, -2] += squared_norms(points.sparse)
-        return Points(lifted, points.sparse)
-
-    def _factor(self, rows: slice | np.ndarray) -> Points:
-        """Queries as (-2 x, 1, |x|^2)."""
-        lifted = self.queries[rows]
-        factor = lifted.dense * -2
-        factor[:, -2], factor[:, -1] = 1, lifted.dense[:, -2]
-        return Points(factor, None if lifted.sparse is None else (lifted.sparse * -2).T.tocsr())
-
-    @staticmethod
-    def _distances(references: Points, factor: Points) -> np.ndarray:
-        tile = references.dense @ factor.dense.T
-        if references.sparse is not None:
-            tile += (references.sparse @ factor.sparse).astype(tile.dtype).toarray()
-        return tile
+def _where(pairs: Pairs, kept: np.ndarray) -> Pairs:
+    return pairs[0][kept], pairs[1][kept], pairs[2][kept]
 
 
-def _places(close: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.divmod(np.flatnonzero(close), close.shape[1])  # far faster than a 2-D nonzero
+def _pairs(tile: np.ndarray, close: np.ndarray) -> Pairs:
+    places = np.flatnonzero(close)  # far faster than a 2-D nonzero
+    rows = places // tile.shape[1]
+    return rows, places - rows * tile.shape[1], tile.take(places)

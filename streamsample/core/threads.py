@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -53,11 +54,14 @@ def run_jobs(work: Callable[[Job], Result], jobs: Sequence[Job], *, threaded: bo
             finally:
                 waiting.clear()  # an error or Ctrl-C stops the other threads too
 
-        with _blas().limit(limits=1), ThreadPoolExecutor(max(threads - 1, 1)) as pool:
-            helpers = [pool.submit(drain) for _ in range(threads - 1)]
-            drain()
-            for helper in helpers:
-                helper.result()
+        with _blas().limit(limits=1):
+            helpers = [_pool(os.getpid()).submit(drain) for _ in range(threads - 1)]
+            try:
+                drain()
+            finally:
+                for helper in helpers:
+                    if not helper.cancel():
+                        helper.result()
         return results
     finally:
         _cores.release()
@@ -77,6 +81,12 @@ def _thread_count() -> int:
     allowed = min((blas.num_threads for blas in _blas().lib_controllers), default=1)
     n_jobs = _n_jobs.get() or -1
     return max(allowed + 1 + n_jobs, 1) if n_jobs < 0 else min(n_jobs, allowed)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Starting threads takes longer than a small job. A forked process needs its own."""
+    return ThreadPoolExecutor(thread_name_prefix="streamsample")
 
 
 @cache

@@ -12,16 +12,23 @@ from scipy.sparse import issparse
 
 from streamsample.batch.containers.arrays import Array
 from streamsample.batch.containers.base import Container
-from streamsample.batch.containers.frames import Frame
+from streamsample.batch.containers.frames import ArrowArray, Frame
 from streamsample.batch.containers.lists import Rows
-from streamsample.batch.containers.pandas import PandasFrame
+from streamsample.batch.containers.pandas import PandasArray, PandasFrame
 from streamsample.batch.containers.sparse import Sparse
 
 __all__ = ["Container", "wrap"]
 
 
-def wrap(data: Any, name: str) -> Container:
-    """The container for `data`, which messages call `name`."""
+def wrap(data: Any, name: str, n_rows: int | None = None) -> Container:
+    """The container for `data`, which messages call `name`. It must have X's `n_rows`, if given."""
+    container = _container(data, name)
+    if n_rows is not None and container.shape[0] != n_rows:
+        raise ValueError(f"X has {n_rows:,} rows, but {name} has {container.shape[0]:,}")
+    return container
+
+
+def _container(data: Any, name: str) -> Container:
     if isinstance(data, np.ndarray) and data.ndim:
         return Array(data)
     if isinstance(data, list | tuple):
@@ -32,9 +39,9 @@ def wrap(data: Any, name: str) -> Container:
         if isinstance(data, pandas.DataFrame | pandas.Series):
             return PandasFrame(data)
         if isinstance(data, pandas.Index | pandas.api.extensions.ExtensionArray):
-            return PandasFrame(pandas.Series(data))
+            return PandasArray(data)
     if (pyarrow := sys.modules.get("pyarrow")) and isinstance(data, pyarrow.Array):
-        data = pyarrow.chunked_array([data])
+        return ArrowArray(nw.from_native(pyarrow.chunked_array([data]), series_only=True))
     frame = nw.from_native(data, allow_series=True, pass_through=True)
     if isinstance(frame, nw.DataFrame | nw.Series):
         return Frame(frame)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamsample.batch.containers.base import Block, Container
-from streamsample.batch.containers.filling import filled, gather
+from streamsample.batch.containers.filling import filled
 from streamsample.batch.containers.values import Objects, array_blocks, object_floats
 from streamsample.batch.plan import Plan
 
@@ -38,7 +38,7 @@ class Array(Container):
         if self.values.dtype == object:
             yield from (column.block(rows) for column in self._objects(categorical))
             return
-        values = self.values if rows is None else gather(self.values, rows)
+        values = self.values if rows is None else filled(self.values, Plan(len(self.values), rows))
         if categorical:
             yield from array_blocks(values[:, sorted(categorical)], categorical=True)
             values = np.delete(values, sorted(categorical), axis=1)

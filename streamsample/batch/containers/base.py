@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -54,7 +55,7 @@ class Container(ABC):
 
     def values_per_row(self) -> float:
         """How many values a row stores."""
-        return float(np.prod(self.shape[1:]))
+        return math.prod(self.shape[1:])
 
     def build(self, plan: Plan, categorical: frozenset[int] = frozenset()) -> Any:
         """Turn a plan into the user's container."""

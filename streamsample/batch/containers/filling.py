@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -12,57 +12,78 @@ from streamsample.batch.plan import Plan
 from streamsample.core.interpolation import between, takes_partner, whole_between
 from streamsample.core.threads import run_jobs, spans
 
-_PIECE = 2**15  # values blended at a time
-_COPY = 2**18  # values copied at a time
-_THREADED = 2**21  # bytes of output that repay starting threads
+_PIECE = 2**16  # values at a time
+_THREADED = 2**18  # values of output that repay waking a thread
 
 
-def blend(source: np.ndarray, partner: np.ndarray, fraction: np.ndarray) -> np.ndarray:
-    """Values between two arrays of parents, by the rule for their dtype."""
-    kind = source.dtype.kind
-    if kind in "iu":
-        return whole_between(source, partner, fraction)
+def blend(
+    values: np.ndarray,
+    source: np.ndarray,
+    partner: np.ndarray,
+    fraction: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Write rows that lie between rows of `values`, by the rule for their dtype."""
+
+    def nearer() -> np.ndarray:
+        return gather(values, np.where(takes_partner(fraction), partner, source))
+
+    kind, along = values.dtype.kind, fraction if values.ndim == 1 else fraction[:, None]
     if kind == "f":
-        wide = np.promote_types(source.dtype, np.float32)
-        parents = source.astype(wide, copy=False), partner.astype(wide, copy=False)
-        values = between(*parents, fraction.astype(wide, copy=False))
-        missing = np.isnan(values)
+        in_place = out.flags.forc and values.itemsize > 2  # half floats would overflow
+        wide = np.promote_types(values.dtype, np.float32)
+        new = (
+            gather(values, partner, out)
+            if in_place
+            else gather(values, partner).astype(wide, copy=False)
+        )
+        between(gather(values, source), new, along.astype(wide, copy=False))
+        if math.isnan(new.min()):
+            np.copyto(new, nearer(), where=np.isnan(new))
+        if not in_place:
+            out[:] = new
+    elif kind in "iu":
+        out[:] = whole_between(gather(values, source), gather(values, partner), along)
     elif kind in "mM":
-        ticks = whole_between(source.view(np.int64), partner.view(np.int64), fraction)
-        values, missing = ticks.view(source.dtype), np.isnat(source) | np.isnat(partner)
+        ends = gather(values, source), gather(values, partner)
+        ticks = whole_between(ends[0].view(np.int64), ends[1].view(np.int64), along)
+        out[:] = np.where(np.isnat(ends[0]) | np.isnat(ends[1]), nearer(), ticks.view(out.dtype))
     else:
-        return np.where(takes_partner(fraction), partner, source)
-    if missing.any():
-        values = np.where(missing, np.where(takes_partner(fraction), partner, source), values)
-    return values.astype(source.dtype, copy=False)
+        out[:] = nearer()
 
 
-def filled(values: np.ndarray, plan: Plan, out: np.ndarray | None = None) -> np.ndarray:
-    """The rows of `plan` from `values`, in `out` or a new array with the same memory order."""
-    by_column = values.ndim == 2 and abs(values.strides[0]) < abs(values.strides[1])
-    if out is None:
-        out = np.empty((len(plan), *values.shape[1:]), values.dtype, "F" if by_column else "C")
-    old, new = out[: plan.n_kept], out[plan.n_kept :]
-
-    def keep(rows: slice, columns: tuple[slice, ...]) -> None:
-        if plan.kept is None:
-            old[rows, *columns] = values[rows, *columns]
-        else:
-            gather(values[:, *columns], plan.kept[rows], old[rows, *columns])
-
-    def copy(rows: slice, columns: tuple[slice, ...]) -> None:
-        gather(values[:, *columns], plan.source[rows], new[rows, *columns])
-
-    def interpolate(rows: slice, columns: tuple[slice, ...]) -> None:
-        partner, fraction = plan.blend
-        part = values[:, *columns]
-        parents = gather(part, plan.source[rows]), gather(part, partner[rows])
-        new[rows, *columns] = blend(*parents, fraction[rows].reshape(-1, *[1] * (part.ndim - 1)))
-
-    add, size = (copy, _COPY) if plan.partner is None else (interpolate, _PIECE)
-    jobs = _pieces(add, new, size, by_column) + _pieces(keep, old, _COPY, by_column)
-    run_jobs(lambda job: job(), jobs, threaded=out.nbytes > _THREADED and out.dtype != object)
+def filled(values: np.ndarray, plan: Plan) -> np.ndarray:
+    """The rows of `plan` from `values`, in an array with the same memory order."""
+    size = len(plan) * math.prod(values.shape[1:])
+    if plan.partner is None and size < _THREADED and (len(plan) < 4096 or plan.kept is not None):
+        return gather(values, plan.sources())
+    order: Literal["C", "F"] = "F" if _lies_by_column(values) else "C"
+    out = np.empty((len(plan), *values.shape[1:]), values.dtype, order)
+    fill([(values, out)], plan)
     return out
+
+
+def fill(pairs: Sequence[tuple[np.ndarray, np.ndarray]], plan: Plan) -> None:
+    """Write the rows of `plan` from the first array of each pair into the second."""
+    by_column = _lies_by_column(pairs[0][0])
+    if by_column and sum(out.shape[1] for _, out in pairs) > 16:
+        plan = plan.widened()  # or else `take` converts the positions again for each column
+    pieces = [piece for values, out in pairs for piece in _pieces(values, out, plan, by_column)]
+
+    def write(run: slice) -> None:
+        for values, out, rows, is_new in pieces[run]:
+            copied = plan.source if is_new else plan.kept
+            if copied is None:
+                out[rows] = values[rows]
+            elif not is_new or plan.partner is None:
+                gather(values, copied[rows], out[rows])
+            else:
+                partner, fraction = plan.blend
+                blend(values, plan.source[rows], partner[rows], fraction[rows], out[rows])
+
+    # A thread takes a long run of pieces, so that no two wait for the same new page of memory.
+    size = sum(out.size for _, out in pairs if not out.dtype.hasobject)
+    run_jobs(write, spans(len(pieces), len(pieces) // 24), threaded=size >= _THREADED)
 
 
 def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
@@ -82,16 +103,21 @@ def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray | None = None) 
 
 
 def _pieces(
-    write: Callable[[slice, tuple[slice, ...]], None], out: np.ndarray, size: int, by_column: bool
-) -> list[Callable[[], None]]:
-    if not out.size:
-        return []
-    if not by_column:
-        return [
-            partial(write, rows, ()) for rows in spans(len(out), size // math.prod(out.shape[1:]))
-        ]
-    return [
-        partial(write, rows, (columns,))
-        for columns in spans(out.shape[1], size // len(out))
-        for rows in spans(len(out), size)
-    ]
+    values: np.ndarray, out: np.ndarray, plan: Plan, by_column: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray, slice, bool]]:
+    """Input, output, rows of that output, and whether they are new. A column is done at once."""
+    groups = [(values, out)]
+    if by_column:
+        columns = spans(out.shape[1], 2 * _PIECE // max(len(out), 1))
+        groups = [(values[:, span], out[:, span]) for span in columns]
+    for part, target in groups:
+        step = _PIECE * (2 if by_column else 1) // max(math.prod(part.shape[1:]), 1)
+        old, new = target[: plan.n_kept], target[plan.n_kept :]
+        yield from ((part, old, rows, False) for rows in spans(len(old), 2 * step))
+        yield from ((part, new, rows, True) for rows in spans(len(new), step))
+
+
+def _lies_by_column(values: np.ndarray) -> bool:
+    if values.ndim != 2:
+        return False
+    return values.shape[1] == 1 or abs(values.strides[0]) < abs(values.strides[1])

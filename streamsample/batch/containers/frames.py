@@ -10,7 +10,7 @@ import narwhals as nw
 import numpy as np
 
 from streamsample.batch.containers.base import Block, Container
-from streamsample.batch.containers.filling import filled
+from streamsample.batch.containers.filling import filled, gather
 from streamsample.batch.containers.values import category_block
 from streamsample.batch.plan import Plan
 from streamsample.core.labels import Label
@@ -20,7 +20,7 @@ _NUMBERS = (
     *(nw.Float64, nw.Float32, nw.Int64, nw.Int32, nw.Int16, nw.Int8),
     *(nw.UInt64, nw.UInt32, nw.UInt16, nw.UInt8),
 )
-_TICKS = {nw.Datetime: nw.Int64, nw.Duration: nw.Int64, nw.Date: nw.Int32}
+_TICKS: dict[Any, Any] = {nw.Datetime: nw.Int64, nw.Duration: nw.Int64, nw.Date: nw.Int32}
 _TEXTS = (nw.String, nw.Categorical, nw.Enum)
 _SLAB = 2**20  # values converted at a time
 
@@ -32,41 +32,40 @@ class Frame(Container):
         self.frame, self.shape = frame, frame.shape
         self.is_series = isinstance(frame, nw.Series)
         self.names = None if self.is_series else frame.columns
+        self._read: dict[tuple[int, ...], np.ndarray] = {}
 
     def take(self, plan: Plan) -> Any:
         if self.is_series or plan.kept is not None:
             return self.frame[plan.sources()].to_native()
-        return _stack(self.frame, self.frame[plan.source]).to_native()
+        return _stack(self.frame, self.frame[plan.source])
 
     def blend(self, plan: Plan, categorical: frozenset[int]) -> Any:
         rows, new = plan.among_parents()
-        parents, backend = self.frame[rows], self.frame.implementation
-        parts, copied = [], []
+        parts: list[Any] = []
+        copied = []
         for dtype, positions in self._groups(categorical):
-            names = self._names(positions)
             if dtype not in _NUMBERS and dtype not in _TICKS:
-                copied += names
-                continue
-            group = self._select(parents, positions)
-            if dtype in _NUMBERS and not any(group.null_count().row(0)):
-                values = filled(np.asfortranarray(group.to_numpy()), new)
-                parts.append(nw.from_dict(dict(zip(names, values.T, strict=True)), backend=backend))
+                copied += positions
+            elif dtype in _NUMBERS and not np.isnan(values := self._numbers(positions, rows)).any():
+                names, backend = self._names(positions), self.frame.implementation
+                parts.append(nw.from_numpy(filled(values, new), names, backend=backend))
             else:
-                parts += [_blend_column(column, new) for column in group.iter_columns()]
+                columns = self._select(positions)[rows].iter_columns()
+                parts += [_blend_column(column, new) for column in columns]
         if copied:
-            parts.append(parents[:, copied][new.copying_nearer().source])
+            parts.append(self._select(sorted(copied))[plan.copying_nearer().source])
         added = parts[0] if len(parts) == 1 else nw.concat(parts, how="horizontal")
         if added.columns != self.names:
-            added = added[:, self.names]
-        return _stack(self.frame if plan.kept is None else self.frame[plan.kept], added).to_native()
+            added = added[:, list(map(added.columns.index, self.names or []))]
+        return _stack(self.frame if plan.kept is None else self.frame[plan.kept], added)
 
     def blocks(self, rows: np.ndarray | None, categorical: frozenset[int]) -> Iterator[Block]:
-        frame = self.frame if rows is None else self.frame[rows]
         for dtype, positions in self._groups(categorical):
-            group = self._select(frame, positions)
             if dtype in _NUMBERS:
-                yield Block("number", group.to_numpy())
-            elif dtype in _TICKS:
+                yield Block("number", self._numbers(positions, rows))
+                continue
+            group = self._select(positions) if rows is None else self._select(positions)[rows]
+            if dtype in _TICKS:
                 yield Block("time", group.select(nw.all().cast(_TICKS[dtype])).to_numpy())
             elif dtype is not None and (dtype is nw.Boolean or dtype.is_numeric()):
                 yield Block("number", group.select(nw.all().cast(nw.Float64)).to_numpy())
@@ -75,9 +74,9 @@ class Frame(Container):
 
     def floats(self) -> Iterator[tuple[Sequence[int], Any]]:
         for dtype, positions in self._groups(frozenset()):
-            if dtype is not None and dtype.is_float():
+            if dtype.is_float():
                 for span in spans(len(positions), _SLAB // self.shape[0]):
-                    yield positions[span], self._select(self.frame, positions[span]).to_numpy()
+                    yield positions[span], self._numbers(positions[span], None)
 
     def to_numpy(self) -> np.ndarray:
         if self.is_series and self.frame.null_count():
@@ -104,8 +103,24 @@ class Frame(Container):
         assert self.names is not None
         return [self.names[position] for position in positions]
 
-    def _select(self, frame: Any, positions: list[int]) -> Any:
-        return frame if len(positions) == self.shape[1] else frame[:, positions]
+    def _select(self, positions: list[int]) -> Any:
+        return self.frame if len(positions) == self.shape[1] else self.frame[:, positions]
+
+    def _numbers(self, positions: list[int], rows: np.ndarray | None) -> np.ndarray:
+        """Columns of one dtype, with NaN for null. A small frame is converted only once."""
+        if self.shape[0] * self.shape[1] > _SLAB:
+            group = self._select(positions)
+            return np.asfortranarray((group if rows is None else group[rows]).to_numpy())
+        if (key := tuple(positions)) not in self._read:
+            self._read[key] = np.asfortranarray(self._select(positions).to_numpy())
+        return self._read[key] if rows is None else gather(self._read[key], rows)
+
+
+class ArrowArray(Frame):
+    """A plain Arrow array, which narwhals only knows in chunks."""
+
+    def take(self, plan: Plan) -> Any:
+        return super().take(plan).combine_chunks()
 
 
 def _blend_column(column: Any, plan: Plan) -> Any:
@@ -120,11 +135,12 @@ def _blend_column(column: Any, plan: Plan) -> Any:
 
 
 def _stack(old: Any, new: Any) -> Any:
-    if old.implementation.is_pyarrow():
-        # narwhals has no name for a field's nullability or metadata.
-        schema, table = old.to_native().schema, new.to_native()
-        new = nw.from_native(table if table.schema == schema else table.cast(schema))
-    return nw.concat([old, new])
+    if not old.implementation.is_pyarrow():
+        return nw.concat([old, new]).to_native()
+    # narwhals has no name for a field's nullability or metadata.
+    top, bottom = old.to_native(), new.to_native()
+    bottom = bottom if bottom.schema == top.schema else bottom.cast(top.schema)
+    return nw.get_native_namespace(old).concat_tables([top, bottom])
 
 
 def _factorize_texts(column: Any) -> tuple[list[Label], np.ndarray]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
@@ -51,12 +53,16 @@ class Rows(Container):
     @cached_property
     def _array(self) -> Array:
         width = self.shape[1]
-        for position, row in enumerate(self.rows):
-            if not isinstance(row, _ROW_TYPES) or len(row) != width:
-                raise ValueError(f"row 0 has {width} values, but row {position} is {row!r:.80}")
+        if not set(map(type, self.rows)) <= set(_ROW_TYPES) or set(map(len, self.rows)) != {width}:
+            for position, row in enumerate(self.rows):
+                if not isinstance(row, _ROW_TYPES) or len(row) != width:
+                    raise ValueError(f"row 0 has {width} values, but row {position} is {row!r:.80}")
         if isinstance(self.rows[0], np.ndarray):
             return Array(np.array(self.rows))
-        # Anything but floats stays an object, so that each column keeps its own type.
-        dtype = float if set(map(type, chain.from_iterable(self.rows))) == {float} else object
-        values = np.fromiter(chain.from_iterable(self.rows), dtype, len(self.rows) * width)
+        if set(map(type, self.rows[0])) == {float}:
+            with suppress(struct.error):  # unlike numpy, struct takes neither text nor None
+                packed = b"".join(starmap(struct.Struct(f"{width}d").pack, self.rows))
+                return Array(np.frombuffer(packed).reshape(self.shape))
+        # As objects, the columns keep their own types.
+        values = np.fromiter(chain.from_iterable(self.rows), object, len(self.rows) * width)
         return Array(values.reshape(self.shape))

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
 from streamsample.batch.containers.base import Block, Container
-from streamsample.batch.containers.filling import filled, gather
+from streamsample.batch.containers.filling import fill, filled
 from streamsample.batch.containers.frames import Frame
 from streamsample.batch.containers.values import Objects, array_blocks, object_floats
 from streamsample.batch.plan import Plan
 from streamsample.core.labels import Label
-from streamsample.core.threads import spans
 
-_SLAB = 2**21  # values read at a time: a view of one block, or else a copy
+_LONG = 2**13  # from this many rows, a view of each column costs less than a copy of them all
 
 
 class PandasFrame(Container):
@@ -28,12 +27,13 @@ class PandasFrame(Container):
         self.pandas = sys.modules["pandas"]
         self.frame, self.shape = frame, frame.shape
         self.names = frame.columns if frame.ndim == 2 else None
+        self._read: dict[tuple[int, ...], list[tuple[slice, np.ndarray]]] = {}
 
     def take(self, plan: Plan) -> Any:
         frame = self.frame
         if frame.ndim == 1 and _is_plain(frame.dtype):
             out = self.pandas.Series(filled(frame.to_numpy(), plan), name=frame.name, copy=False)
-        elif frame.ndim == 2 and len(plan) * self.shape[1] > 2**17 and len(self._groups()) == 1:
+        elif frame.ndim == 2 and self._is_worth_threads(plan):
             out = self._build(plan, frozenset())
         else:
             out = frame.take(plan.sources())
@@ -46,11 +46,12 @@ class PandasFrame(Container):
     def blocks(self, rows: np.ndarray | None, categorical: frozenset[int]) -> Iterator[Block]:
         for (dtype, is_categorical), positions in self._groups(categorical).items():
             if _is_plain(dtype):
-                slabs = [
-                    values if rows is None else gather(values, rows)
-                    for _, values in self._slabs(positions)
-                ]
-                values = slabs[0] if len(slabs) == 1 else np.hstack(slabs)
+                some = Plan(self.shape[0], rows)
+                arrays = self._arrays(positions)
+                if rows is None and len(arrays) == 1:
+                    values = arrays[0][1]
+                else:
+                    values = _filled(arrays, some)
                 yield from array_blocks(values, is_categorical)
             else:
                 for position in positions:
@@ -59,7 +60,7 @@ class PandasFrame(Container):
     def floats(self) -> Iterator[tuple[Sequence[int], Any]]:
         for (dtype, _), positions in self._groups().items():
             if _is_plain(dtype) and dtype.kind == "f":
-                yield from ((positions[span], values) for span, values in self._slabs(positions))
+                yield from ((positions[span], values) for span, values in self._arrays(positions))
             elif dtype.kind == "f":
                 for position in positions:
                     yield [position], self._column(position).to_numpy(float, na_value=0)[:, None]
@@ -78,19 +79,17 @@ class PandasFrame(Container):
 
     def _build(self, plan: Plan, categorical: frozenset[int]) -> Any:
         pandas, parts, order = self.pandas, [], []
-        nearer = None
+        nearer = cache(plan.copying_nearer)
+        nearer_rows = cache(lambda: nearer().sources())
         for (dtype, is_categorical), positions in self._groups(categorical).items():
             order += positions
-            copied = is_categorical or not (dtype.kind in "iufmM" or _is_object(dtype))
-            if copied or plan.partner is None:
-                nearer = nearer or plan.copying_nearer()
+            blends = dtype.kind in "iufmM" or _is_object(dtype)
+            copied = plan.partner is None or is_categorical or not blends
             if _is_plain(dtype):
-                out = np.empty((len(plan), len(positions)), dtype, "F")
-                for span, values in self._slabs(positions):
-                    filled(values, nearer if copied and nearer else plan, out[:, span])
+                out = _filled(self._arrays(positions), nearer() if copied else plan)
                 parts.append(pandas.DataFrame(out, copy=False))
-            elif nearer and (copied or plan.partner is None):
-                parts.append(self._select(positions).take(nearer.sources()).reset_index(drop=True))
+            elif copied:
+                parts.append(self._select(positions).take(nearer_rows()).reset_index(drop=True))
             else:
                 parts += [self._blend_column(self._column(place), plan) for place in positions]
         frame = parts[0]
@@ -140,20 +139,46 @@ class PandasFrame(Container):
             return column.array.to_dense()
         return column.to_numpy(column.dtype.numpy_dtype, na_value=0)
 
+    def _is_worth_threads(self, plan: Plan) -> bool:
+        """Whether a plan of copies is large, and numpy can write all of it."""
+        if len(plan) * self.shape[1] < 2**18 or (plan.kept is not None and len(plan) < 1000):
+            return False
+        return all(map(_is_plain, self._by_dtype))
+
     @cached_property
-    def _dtypes(self) -> list[Any]:
-        return self.frame.dtypes.tolist()
+    def _by_dtype(self) -> dict[Any, list[int]]:
+        groups: dict[Any, list[int]] = {}
+        for position, dtype in enumerate(self.frame.dtypes.tolist()):
+            groups.setdefault(dtype, []).append(position)
+        return groups
 
     def _groups(self, categorical: frozenset[int] = frozenset()) -> dict[Any, list[int]]:
         """Positions by dtype, and by whether they are named as categorical."""
+        if not categorical:
+            return {(dtype, False): positions for dtype, positions in self._by_dtype.items()}
         groups: dict[Any, list[int]] = {}
-        for position, dtype in enumerate(self._dtypes):
-            groups.setdefault((dtype, position in categorical), []).append(position)
+        for dtype, positions in self._by_dtype.items():
+            for position in positions:
+                groups.setdefault((dtype, position in categorical), []).append(position)
         return groups
 
-    def _slabs(self, positions: list[int]) -> Iterator[tuple[slice, np.ndarray]]:
-        for span in spans(len(positions), _SLAB // self.shape[0]):
-            yield span, self._select(positions[span]).to_numpy()
+    def _arrays(self, positions: list[int]) -> list[tuple[slice, np.ndarray]]:
+        """Columns of one numpy dtype as 2-D arrays, with the part of `positions` in each."""
+        if (key := tuple(positions)) not in self._read:
+            if self.shape[0] < _LONG or self._is_one_array(positions):
+                self._read[key] = [(slice(None), self._select(positions).to_numpy())]
+            else:
+                self._read[key] = [
+                    (slice(place, place + 1), self._column(position).to_numpy()[:, None])
+                    for place, position in enumerate(positions)
+                ]
+        return self._read[key]
+
+    def _is_one_array(self, positions: list[int]) -> bool:
+        if positions[-1] - positions[0] >= len(positions):
+            return False
+        head = self._select(positions).iloc[:1]
+        return np.may_share_memory(head.to_numpy(), head.to_numpy())
 
     def _select(self, positions: list[int]) -> Any:
         if len(positions) == self.shape[1]:
@@ -169,6 +194,26 @@ class PandasFrame(Container):
         if self.frame.attrs:
             out.attrs = self.frame.attrs
         return out
+
+
+class PandasArray(PandasFrame):
+    """An index, or an array of one of pandas' own dtypes."""
+
+    def __init__(self, array: Any) -> None:
+        super().__init__(sys.modules["pandas"].Series(array))
+        self.array = array
+
+    def take(self, plan: Plan) -> Any:
+        return self.array.take(plan.sources())
+
+
+def _filled(arrays: list[tuple[slice, np.ndarray]], plan: Plan) -> np.ndarray:
+    first = arrays[0][1]
+    if len(arrays) == 1:
+        return filled(first, plan)
+    out = np.empty((len(plan), len(arrays)), first.dtype, "F")
+    fill([(values, out[:, span]) for span, values in arrays], plan)
+    return out
 
 
 def _is_plain(dtype: Any) -> bool:

@@ -38,13 +38,20 @@ class Sparse(Container):
         partner, fraction = new.blend
 
         def interpolate(span: slice) -> csr_array:
-            both = low[new.source[span]] + high[partner[span]]
-            ends = values.take(both.data & (2**32 - 1)), values.take(both.data >> 32)
+            sources, partners = new.source[span], partner[span]
+            # Many new rows share both parents, which are lined up only once.
+            keys = sources.astype(np.int64) << 32 | partners
+            _, firsts, pair = np.unique(keys, return_index=True, return_inverse=True)
+            both = (low[sources[firsts]] + high[partners[firsts]])[pair]
+            ours, theirs = both.data & (2**32 - 1), both.data >> 32
             fractions = np.repeat(fraction[span], np.diff(both.indptr))
-            both.data = blend(*ends, fractions)
-            if categorical:
-                nearer = np.where(takes_partner(fractions), ends[1], ends[0])
-                np.copyto(both.data, nearer, where=np.isin(both.indices, list(categorical)))
+            if categorical:  # a value blended with itself stays as it is
+                copied = np.isin(both.indices, list(categorical))
+                nearer = np.where(takes_partner(fractions), theirs, ours)
+                ours[copied] = theirs[copied] = nearer[copied]
+            both.data = np.empty(len(ours), values.dtype)
+            if len(ours):
+                blend(values, ours, theirs, fractions, both.data)
             both.eliminate_zeros()
             return both
 

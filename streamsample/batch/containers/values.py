@@ -5,40 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 
 from streamsample.batch.containers.base import Block
 from streamsample.batch.containers.filling import filled
 from streamsample.batch.plan import Plan
+from streamsample.core.codes import factorize
 from streamsample.core.labels import is_missing
-
-_FEW = 8  # up to this many values, one comparison for each beats sorting or hashing
-
-
-def factorize(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
-    """The distinct values of a 1-D array, and each element's position among them.
-
-    >>> factorize(np.array(["b", "a", "b"]))
-    (['b', 'a'], array([0, 1, 0], dtype=uint8))
-    """
-    if values.dtype == object:
-        items = values.tolist()
-        place = {value: code for code, value in enumerate(dict.fromkeys(items))}
-        return list(place), np.fromiter(map(place.__getitem__, items), np.int32, len(items))
-    codes = np.zeros(len(values), np.uint8)
-    firsts = [0]
-    unseen = values != values[0]
-    while len(firsts) <= _FEW:
-        first = int(unseen.argmax())
-        if not unseen[first]:
-            return values[firsts].tolist(), codes
-        firsts.append(first)
-        codes += unseen.view(np.uint8)
-        unseen &= values != values[first]
-    distinct, inverse = np.unique(values, return_inverse=True)
-    return distinct.tolist(), inverse
 
 
 def category_block(values: np.ndarray) -> Block:

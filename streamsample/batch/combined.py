@@ -1,0 +1,207 @@
+"""SMOTE followed by cleaning (Batista, Prati and Monard, 2004)."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from streamsample.batch.base import AmountSampler
+from streamsample.batch.cleaning import Cleaner, EditedNearestNeighbours, TomekLinks
+from streamsample.batch.draws import generator, subset, uses
+from streamsample.batch.plan import Plan
+from streamsample.batch.smote import SMOTE, Interpolator
+from streamsample.batch.table import Table
+from streamsample.core.labels import Label
+from streamsample.core.quotas import row_quotas
+from streamsample.core.targets import multiplier_shares
+
+
+class Combined(AmountSampler):
+    """An interpolator, then a cleaner."""
+
+    _sampling_type, _method = "over-sampling", "over"
+    smote: Any
+    categorical_features: Any
+    random_state: Any
+
+    @abstractmethod
+    def _cleaner(self) -> Cleaner:
+        """The second step."""
+
+    def _interpolator(self) -> Any:
+        smote = _step(self.smote, SMOTE, Interpolator, "smote")
+        if self.categorical_features is not None:
+            smote.categorical_features = self.categorical_features
+        return smote
+
+    def _categorical(self, table: Table) -> frozenset[int]:
+        return self._interpolator()._categorical(table)
+
+    def _quotas(self, counts: Mapping[Label, int], y: Any = None) -> dict[Label, int]:
+        given = self.desired_dist is not None or self.multiplier is not None
+        has_amount = given or self.sampling_strategy != "auto"
+        return super()._quotas(counts, y) if has_amount else self._interpolator()._quotas(counts, y)
+
+    def _labels_for_strategy(self, table: Table) -> Any:
+        own = super()._labels_for_strategy(table)
+        return self._interpolator()._labels_for_strategy(table) if own is None else own
+
+    def _shares(self, counts: Mapping[Label, int]) -> Mapping[Label, float] | None:
+        """The mix to hold after cleaning, if one was asked for."""
+        if self.multiplier is not None:
+            return multiplier_shares(counts, self.multiplier)
+        return self.desired_dist
+
+    def _draw(self, table: Table, quotas: dict[Label, int], rng: np.random.Generator) -> Plan:
+        smote, cleaner = self._interpolator(), self._cleaner()
+        if self.random_state is None and smote.random_state is not None:
+            rng = generator(smote.random_state)
+        if getattr(cleaner, "categorical_features", None) is None:
+            cleaner.set_params(categorical_features=smote.categorical_features)
+        grown = smote._draw(table, quotas, rng)
+        left = cleaner._plan(Table(*smote._build(table, grown))).sources()
+        originals, new = np.split(left, [np.searchsorted(left, table.n_rows)])
+        plan = replace(grown.only_new(new - table.n_rows), kept=originals)
+        shares = self._shares(table.classes.counts)
+        return plan if shares is None else _restored(table, plan, shares, smote, rng)
+
+    def _counts_after(self, table: Table, quotas: dict[Label, int], plan: Plan) -> dict[Label, int]:
+        return table.classes.taking(plan.sources()).counts
+
+
+class SMOTETomek(Combined):
+    """SMOTE, then drop both ends of every Tomek link.
+
+    `sampling_strategy` sets the amount before cleaning, as in imbalanced-learn. `desired_dist`
+    and `multiplier` set the mix of the result: after cleaning, synthetic rows are dropped, or
+    added from the sources that survived, until it is met.
+
+    Parameters
+    ----------
+    desired_dist, multiplier, sampling_strategy, categorical_features, random_state
+        As for `SMOTE`. Any that is given overrides that of `smote`.
+    smote : SMOTE, BorderlineSMOTE or ADASYN, optional
+        The first step.
+    tomek : TomekLinks, optional
+        The second step. By default it cleans all classes.
+    n_jobs : int, optional
+        At most this many threads. By default, as many as BLAS uses.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, weights=[0.9], random_state=0)
+    >>> _, y_new = SMOTETomek(random_state=0).fit_resample(X, y)
+    >>> float(y_new.mean())
+    0.5
+    """
+
+    def __init__(
+        self,
+        *,
+        desired_dist: Mapping[Label, float] | None = None,
+        multiplier: float | None = None,
+        sampling_strategy: Any = "auto",
+        smote: Any = None,
+        tomek: Any = None,
+        categorical_features: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.desired_dist = desired_dist
+        self.multiplier = multiplier
+        self.sampling_strategy = sampling_strategy
+        self.smote = smote
+        self.tomek = tomek
+        self.categorical_features = categorical_features
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def _cleaner(self) -> Cleaner:
+        return _step(self.tomek, TomekLinks, Cleaner, "tomek", sampling_strategy="all")
+
+
+class SMOTEENN(Combined):
+    """SMOTE, then drop rows of any class whose nearest rows are of another.
+
+    Parameters
+    ----------
+    enn : EditedNearestNeighbours, optional
+        The second step. By default it cleans all classes.
+    desired_dist, multiplier, sampling_strategy, smote, categorical_features, random_state, n_jobs
+        As for `SMOTETomek`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> X, y = make_classification(300, weights=[0.9], random_state=0)
+    >>> _, y_new = SMOTEENN(desired_dist={0: 1, 1: 1}, random_state=0).fit_resample(X, y)
+    >>> float(y_new.mean())
+    0.5
+    """
+
+    def __init__(
+        self,
+        *,
+        desired_dist: Mapping[Label, float] | None = None,
+        multiplier: float | None = None,
+        sampling_strategy: Any = "auto",
+        smote: Any = None,
+        enn: Any = None,
+        categorical_features: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.desired_dist = desired_dist
+        self.multiplier = multiplier
+        self.sampling_strategy = sampling_strategy
+        self.smote = smote
+        self.enn = enn
+        self.categorical_features = categorical_features
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def _cleaner(self) -> Cleaner:
+        return _step(self.enn, EditedNearestNeighbours, Cleaner, "enn", sampling_strategy="all")
+
+
+def _step(given: Any, default: type, kind: type, name: str, **parameters: Any) -> Any:
+    if given is None:
+        return default(**parameters)
+    if not isinstance(given, kind):
+        raise TypeError(
+            f"{name} must be a sampler like streamsample.batch.{default.__name__}, "
+            f"got {type(given).__module__}.{type(given).__name__}"
+        )
+    return clone(given)
+
+
+def _restored(
+    table: Table,
+    plan: Plan,
+    shares: Mapping[Label, float],
+    smote: Interpolator,
+    rng: np.random.Generator,
+) -> Plan:
+    """A cleaned plan with the asked shares again. Only synthetic rows come or go."""
+    classes, survivors = table.classes, plan.sources()
+    real = classes.taking(survivors[: plan.n_kept]).counts
+    quotas = row_quotas({label: max(count, 1) for label, count in real.items()}, shares, "over")
+    parts = []
+    for label, quota in quotas.items():
+        members = classes.mask(label)
+        ours, wanted = members[plan.source], quota - real[label]
+        short = wanted - int(np.count_nonzero(ours))
+        if wanted and short < wanted:
+            parts.append(plan.only_new(ours if short >= 0 else subset(rng, ours, wanted)))
+        if short > 0:
+            seeds = survivors[members[survivors]]
+            drawn = seeds.repeat(uses(rng, len(seeds), short))
+            repeats = np.bincount(drawn, minlength=table.n_rows)[members]
+            parts.append(smote._children(table, label, repeats, rng))
+    return replace(Plan.adding(table.n_rows, parts), kept=plan.kept)

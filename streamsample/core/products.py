@@ -1,0 +1,65 @@
+"""Approximate squared distances from one matrix product, with a bound on their error."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streamsample.core.points import Points, squared_norms
+from streamsample.core.threads import run_jobs, spans
+
+
+class Products:
+    """`references` and `queries` in `dtype`, centred, each row as (x, |x|^2, 1)."""
+
+    def __init__(self, references: Points, queries: Points, dtype: type) -> None:
+        self.precision = np.finfo(dtype)
+        self.width = references.dense.shape[1] + 2
+        sample = references.dense[:: max(len(references) // 15, 1)]
+        centre = np.sort(sample, axis=0)[len(sample) // 2].astype(float)  # outliers leave it be
+        self.references = self._lift(references, centre)
+        self.queries = self.references if queries is references else self._lift(queries, centre)
+        self._lengths = self.queries.dense[:, -2].copy()
+
+    def overflows(self) -> bool:
+        """Whether the points are too far apart for this precision."""
+        longest = max(self.references.dense[:, -2].max(), self._lengths.max())
+        return not longest < self.precision.max / 16
+
+    def error(self, squares: np.ndarray, rows: slice) -> np.ndarray:
+        """The most by which squared distances of this size, from the queries at `rows`, are off."""
+        # A product is off by at most terms * eps * (|q|^2 + |r|^2), and a reference r at distance
+        # d from the query q has |r|^2 <= 2 |q|^2 + 2 d^2.
+        terms = self.width + 8
+        scale = 3 * self._lengths[rows] + 2 * squares
+        return terms * self.precision.eps * scale + terms * self.precision.tiny
+
+    @staticmethod
+    def factor(lifted: Points) -> Points:
+        """Rows as (-2 x, 1, |x|^2), with the sparse block transposed: the right side of `tile`."""
+        dense = lifted.dense * -2
+        dense[:, -2], dense[:, -1] = 1, lifted.dense[:, -2]
+        return Points(dense, None if lifted.sparse is None else (lifted.sparse * -2).T.tocsr())
+
+    @staticmethod
+    def tile(lifted: Points, factor: Points) -> np.ndarray:
+        """The squared distance between each row of `lifted` and each row of `factor`."""
+        tile = lifted.dense @ factor.dense.T
+        if lifted.sparse is not None:
+            shared = lifted.sparse @ factor.sparse
+            starts = np.arange(0, tile.size, tile.shape[1]).repeat(np.diff(shared.indptr))
+            tile.ravel()[starts + shared.indices] += shared.data
+        return tile
+
+    def _lift(self, points: Points, centre: np.ndarray) -> Points:
+        lifted = np.empty((len(points), self.width), self.precision.dtype)
+        lengths = np.zeros(len(points)) if points.sparse is None else squared_norms(points.sparse)
+
+        def fill(span: slice) -> None:
+            centred = lifted[span, :-2]
+            with np.errstate(over="ignore"):
+                centred[:] = points.dense[span] - centre
+                lifted[span, -2] = lengths[span] + np.einsum("ij,ij->i", centred, centred)
+            lifted[span, -1] = 1
+
+        run_jobs(fill, spans(len(points), 2**16 // self.width), threaded=lifted.size > 2**17)
+        return Points(lifted, points.sparse)

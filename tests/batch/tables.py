@@ -1,0 +1,36 @@
+"""Tables and samplers for the tests of this folder."""
+
+from collections import Counter
+
+import numpy as np
+
+from streamsample import batch
+
+RANDOM = [batch.RandomUnderSampler, batch.RandomOverSampler]
+INTERPOLATORS = [batch.SMOTE, batch.BorderlineSMOTE, batch.ADASYN]
+CLEANERS = [
+    batch.TomekLinks,
+    batch.EditedNearestNeighbours,
+    batch.NeighbourhoodCleaningRule,
+    batch.OneSidedSelection,
+]
+COMBINED = [batch.SMOTETomek, batch.SMOTEENN]
+EXACT = [*RANDOM, *INTERPOLATORS, batch.NearMiss]
+SAMPLERS = [*EXACT, *CLEANERS, *COMBINED]
+
+
+def seeded(sampler, **parameters):
+    """A sampler with a fixed seed, if it takes one."""
+    seed = {"random_state": 0} if "random_state" in sampler().get_params() else {}
+    return sampler(**seed | parameters)
+
+
+def make_table(*counts, features=3, gap=1.0, seed=0):
+    """Gaussian classes of the given sizes, `gap` apart, in random order."""
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.arange(len(counts)).repeat(counts))
+    return rng.standard_normal((len(y), features)) + gap * y[:, None], y
+
+
+def counts_of(y):
+    return dict(Counter(np.asarray(y).tolist()))
