@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin
 from sklearn.utils import Tags
 
 from streamsample.batch.amounts import amount_quotas, check_size
-from streamsample.batch.containers import wrap
+from streamsample.batch.containers import Container, wrap
 from streamsample.batch.draws import generator
 from streamsample.batch.plan import Plan
 from streamsample.batch.provenance import Provenance
@@ -39,6 +39,9 @@ class Sampler(Provenance, OneToOneFeatureMixin, BaseEstimator, ABC):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Choose the rows and set the fitted attributes, without building the result."""
+        if _is_dask(X):
+            self.fit_resample(X, y)
+            return self
         table = Table(X, y)
         self._record(table, *self._decide(table))
         return self
@@ -49,7 +52,8 @@ class Sampler(Provenance, OneToOneFeatureMixin, BaseEstimator, ABC):
         Parameters
         ----------
         X : array, sparse matrix, data frame or list
-            The rows. They are not modified.
+            The rows. They are not modified. The random samplers and `SMOTE` also take a Dask
+            DataFrame, with Dask Series for the other arguments, and return lazy ones.
         y : array, series or list
             A label for each row.
         **aligned
@@ -62,6 +66,10 @@ class Sampler(Provenance, OneToOneFeatureMixin, BaseEstimator, ABC):
             they came in. Original rows come first, in their order, and new rows after them.
             pandas objects are indexed from 0.
         """
+        if _is_dask(X):
+            from streamsample.batch.dask import resample
+
+            return resample(self, X, y, aligned)
         table = Table(X, y)
         followers = [
             None if values is None else wrap(values, name, table.n_rows)
@@ -100,12 +108,15 @@ class Sampler(Provenance, OneToOneFeatureMixin, BaseEstimator, ABC):
         table.check_finite(categorical)
         return categorical
 
-    def _decide(self, table: Table) -> tuple[dict[Label, int], Plan]:
-        counts = table.classes.counts
+    def _check_classes(self, counts: Mapping[Label, int]) -> None:
         if len(counts) < 2:
             raise ValueError(
                 f"y needs at least two classes, but has 1 class: {list_labels(counts)}"
             )
+
+    def _decide(self, table: Table) -> tuple[dict[Label, int], Plan]:
+        counts = table.classes.counts
+        self._check_classes(counts)
         n_jobs = getattr(self, "n_jobs", None)
         if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
             raise ValueError(f"n_jobs must be None or a whole number other than 0, got {n_jobs!r}")
@@ -120,6 +131,16 @@ class Sampler(Provenance, OneToOneFeatureMixin, BaseEstimator, ABC):
 
     def _record(self, table: Table, quotas: dict[Label, int], plan: Plan) -> None:
         before, after = table.classes.counts, self._counts_after(table, quotas, plan)
+        self._record_counts(plan, quotas, before, after, table.X)
+
+    def _record_counts(
+        self,
+        plan: Plan | None,
+        quotas: dict[Label, int],
+        before: dict[Label, int],
+        after: dict[Label, int],
+        X: Container,
+    ) -> None:
         self._keep(plan, before, after)
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
@@ -127,10 +148,10 @@ class Sampler(Provenance, OneToOneFeatureMixin, BaseEstimator, ABC):
             self.sampling_strategy_ = {label: quotas[label] - before[label] for label in quotas}
         else:
             self.sampling_strategy_ = {label: after[label] for label in quotas}
-        if len(table.X.shape) > 1:
-            self.n_features_in_ = table.X.shape[1]
-        if table.X.names is not None:
-            names = np.asarray(table.X.names, object)
+        if len(X.shape) > 1:
+            self.n_features_in_ = X.shape[1]
+        if X.names is not None:
+            names = np.asarray(X.names, object)
             if set(map(type, names)) == {str}:
                 self.feature_names_in_ = names.copy()
 
@@ -154,3 +175,7 @@ class AmountSampler(Sampler):
 
     def _counts_after(self, table: Table, quotas: dict[Label, int], plan: Plan) -> dict[Label, int]:
         return table.classes.counts | quotas
+
+
+def _is_dask(X: Any) -> bool:
+    return hasattr(type(X), "map_partitions")

@@ -56,8 +56,9 @@ class Provenance:
     @property
     def class_weight_(self) -> dict[Label, float]:
         """Each class's share before over its share after: weights that undo the change of mix."""
-        growth = len(self._fitted_plan) / self._fitted_plan.n_rows
+        self._check_fitted()
         before, after = self._counts
+        growth = sum(after.values()) / sum(before.values())
         return {label: growth * before[label] / count for label, count in after.items() if count}
 
     @property
@@ -66,13 +67,21 @@ class Provenance:
         labels = list(self.class_weight_)
         return np.array(labels, None if len(set(map(type, labels))) == 1 else object)
 
-    def _keep(self, plan: Plan, before: dict[Label, int], after: dict[Label, int]) -> None:
+    def _keep(self, plan: Plan | None, before: dict[Label, int], after: dict[Label, int]) -> None:
         for name in ("sample_indices_", "partner_indices_", "is_synthetic_"):
             self.__dict__.pop(name, None)
         self._last_plan, self._counts = plan, (before, after)
 
-    @property
-    def _fitted_plan(self) -> Plan:
+    def _check_fitted(self) -> None:
         if "_last_plan" not in vars(self):
             raise NotFittedError(f"this {type(self).__name__} has not resampled a table yet")
+
+    @property
+    def _fitted_plan(self) -> Plan:
+        self._check_fitted()
+        if self._last_plan is None:
+            raise AttributeError(
+                "row positions are not kept for a Dask DataFrame: "
+                "pass a series along instead, as in fit_resample(X, y, row_id=ids)"
+            )
         return self._last_plan

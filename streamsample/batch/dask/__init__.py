@@ -1,0 +1,68 @@
+"""``fit_resample`` for a Dask DataFrame: count once, share the quotas, resample lazily."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+from streamsample.batch.base import Sampler
+from streamsample.batch.containers import wrap
+from streamsample.batch.dask.partitions import Partitions
+from streamsample.batch.dask.pieces import drawn_pieces, smote_pieces
+from streamsample.batch.draws import generator
+from streamsample.batch.random import RandomOverSampler, RandomUnderSampler
+from streamsample.batch.smote import SMOTE
+from streamsample.batch.table import Table
+
+
+def resample(sampler: Sampler, X: Any, y: Any, aligned: Mapping[str, Any]) -> tuple[Any, ...]:
+    """X, y and the aligned series, resampled and lazy. Only the labels are read now."""
+    if not isinstance(sampler, RandomUnderSampler | RandomOverSampler | SMOTE):
+        raise TypeError(
+            f"{type(sampler).__name__} needs all rows in memory: compute X and y first, "
+            "or use RandomUnderSampler, RandomOverSampler or SMOTE"
+        )
+    rng = generator(sampler.random_state)
+    series = {name: values for name, values in aligned.items() if values is not None}
+    source = Partitions(X, y, series)
+    columns = source.meta.iloc[:, : source.width]
+    if isinstance(sampler, SMOTE):
+        sampler._check_parameters()
+        sampler._categorical(Table(columns.reindex([0]), [0]))
+
+    census = source.count()
+    sampler._check_classes(census.totals)
+    quotas = sampler._quotas(census.totals, y)
+    # The result must not change if the sampler does, and its seed stays on this side.
+    method = type(sampler)(
+        **sampler.get_params() | {"random_state": None, "sampling_strategy": "auto"}
+    )
+    if isinstance(method, SMOTE):
+        pieces = smote_pieces(method, source, census, quotas, rng)
+    else:
+        pieces = drawn_pieces(method, source, census, quotas, rng)
+    if not pieces:
+        raise ValueError("the result would have no rows: every class has a quota of 0")
+
+    starts = np.cumsum([0, *(piece.n_rows for piece in pieces)]).tolist()
+    parts = [
+        dask.delayed(_indexed)(piece.rows, start)
+        for piece, start in zip(pieces, starts, strict=False)
+    ]
+    with dask.config.set({"dataframe.convert-string": False}):  # objects stay objects
+        result = dd.from_delayed(
+            parts, _indexed(source.meta, 0), (*starts[:-1], starts[-1] - 1), verify_meta=False
+        )
+    X_new, y_new, *others = source.separate(result)
+    sampler._record_counts(None, quotas, census.totals, census.totals | quotas, wrap(columns, "X"))
+    followers = dict(zip(series, others, strict=True))
+    return X_new, y_new, *map(followers.get, aligned)
+
+
+def _indexed(rows: pd.DataFrame, start: int) -> pd.DataFrame:
+    return rows.set_axis(pd.RangeIndex(start, start + len(rows)))

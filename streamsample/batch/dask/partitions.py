@@ -1,0 +1,119 @@
+"""The partitions of a Dask DataFrame with its labels, and the classes that each holds."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from dask.dataframe.utils import make_meta
+
+from streamsample.batch.classes import Classes
+from streamsample.batch.containers import wrap
+from streamsample.batch.table import Table
+from streamsample.core.labels import Label
+
+LABEL = "__resampled_y__"
+"""The column of a joined partition that holds y."""
+
+
+@dataclass(frozen=True)
+class Census:
+    """Rows by class, in each partition and in all."""
+
+    each: list[dict[Label, int]]
+    totals: dict[Label, int]
+
+
+class Partitions:
+    """X, y and the aligned series as one frame: the `width` columns of X, then one for each.
+
+    Computed apart, X and y would each repeat the work behind them, and after a shuffle their
+    rows could come in different orders.
+    """
+
+    def __init__(self, X: Any, y: Any, aligned: Mapping[str, Any]) -> None:
+        if not isinstance(X, dd.DataFrame):
+            raise TypeError(
+                f"X is a Dask {type(X).__name__}: give a DataFrame, as from X.to_frame()"
+            )
+        series = {"y": y, **aligned}
+        for name, values in series.items():
+            if not isinstance(values, dd.Series):
+                raise TypeError(
+                    f"X is a Dask DataFrame, so {name} must be a Dask Series, such as a column "
+                    f"of the frame that X came from; got {type(values).__name__}"
+                )
+            if values.npartitions != X.npartitions:
+                raise ValueError(
+                    f"X has {X.npartitions:,} partitions, but {name} has {values.npartitions:,}: "
+                    "take both from one frame"
+                )
+        self.y, self.width = y, len(X.columns)
+        self.names = [values.name for values in series.values()]
+        roles = tuple(series)
+        self.meta = _join(*map(make_meta, [X, *series.values()]), roles=roles)
+        options = {"meta": self.meta, "enforce_metadata": False, "roles": roles}
+        self.parts = _as_delayed(dd.map_partitions(_join, X, *series.values(), **options))
+        self.columns = X.columns
+
+    def count(self) -> Census:
+        """Count the classes of each partition. From Parquet, that reads only the labels."""
+        labels = _as_delayed(self.y)
+        if len(labels) != len(self.parts):  # partitions cut by their size in bytes
+            labels = [part[LABEL] for part in self.parts]
+        each = dask.compute(*(dask.delayed(_count)(part, n) for n, part in enumerate(labels)))
+        totals: Counter[Label] = Counter()
+        for counts in each:
+            totals.update(counts)
+        if not totals:
+            raise ValueError("X has 0 rows")
+        in_order = Classes.read(wrap(np.fromiter(totals, object), "y")).counts
+        return Census(list(each), {label: totals[label] for label in in_order})
+
+    def separate(self, joined: Any) -> list[Any]:
+        """X and each series from a joined frame, under their own names."""
+        others = zip(self.meta.columns[self.width :], self.names, strict=True)
+        return [joined[list(self.columns)], *(joined[key].rename(name) for key, name in others)]
+
+
+def read_table(part: pd.DataFrame, counted: dict[Label, int]) -> Table:
+    """A joined partition as a table, if it still holds what was counted."""
+    table = Table(part, part[LABEL]) if len(part) else None
+    if table is None or table.classes.counts != counted:
+        raise RuntimeError(
+            f"a partition had these rows by class when it was counted, {counted}, and now has "
+            f"{table.classes.counts if table else {}}. If the data has changed, resample it "
+            "again; if its partitions differ from one computation to the next, persist it first"
+        )
+    return table
+
+
+def _as_delayed(collection: Any) -> list[Any]:
+    # Dask merges the partitions of a Parquet file when it reads only some of their columns.
+    with dask.config.set({"optimization.tune.active": False}):
+        return collection.to_delayed()
+
+
+def _join(X: pd.DataFrame, *series: pd.Series, roles: tuple[str, ...]) -> pd.DataFrame:
+    joined = X.copy(deep=False)
+    for role, values in zip(roles, series, strict=True):
+        if not values.index.equals(X.index):
+            raise ValueError(
+                f"a partition of X and its partition of {role} have different indexes "
+                f"({len(X):,} and {len(values):,} rows): take both from one frame"
+            )
+        joined[f"__resampled_{role}__"] = values
+    return joined
+
+
+def _count(labels: pd.Series, number: int) -> dict[Label, int]:
+    try:
+        return Classes.read(wrap(labels, "y")).counts if len(labels) else {}
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"in partition {number:,}: {error}") from None
