@@ -16,7 +16,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from streamsample.batch.base import generator
+from streamsample.batch.draws import generator
 from streamsample.batch.search.candidates import METHODS, MULTIPLIERS, Candidate, list_candidates
 from streamsample.batch.search.checks import check_data, check_folds, check_model
 from streamsample.batch.search.folds import Fold, make_folds

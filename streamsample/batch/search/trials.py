@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import clone
 
 from streamsample.batch.base import AmountSampler
@@ -53,7 +54,9 @@ class Trainer:
         for candidate in candidates:
             if (key := _outcome_key(candidate, table)) not in done:
                 try:
-                    done[key] = self._try(candidate, table, (X, y, fit_params), validation)
+                    # The first candidate's fits have checked each model's parameters.
+                    with config_context(skip_parameter_validation=True if done else None):
+                        done[key] = self._try(candidate, table, (X, y, fit_params), validation)
                 except Exception as error:
                     error.add_note(
                         f"The search was trying method {candidate.method!r} at multiplier "
