@@ -2,12 +2,22 @@
 
 from streamsample.core.rates import acceptance_rates
 from streamsample.core.sampler import ShortfallWarning, StreamSampler
+from streamsample.online.auto import AutoSampler
+from streamsample.online.bagging import ResampledBagging
+from streamsample.online.calibrated import Calibrated
 from streamsample.online.random import RandomOverSampler, RandomSampler, RandomUnderSampler
+from streamsample.online.replay import ReplayOverSampler
+from streamsample.online.smote import SMOTE
 
 __all__ = [
+    "SMOTE",
+    "AutoSampler",
+    "Calibrated",
     "RandomOverSampler",
     "RandomSampler",
     "RandomUnderSampler",
+    "ReplayOverSampler",
+    "ResampledBagging",
     "ShortfallWarning",
     "StreamSampler",
     "acceptance_rates",

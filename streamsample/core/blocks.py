@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamsample.core.codes import encode_labels
 from streamsample.core.counts import Counts, review_period
 from streamsample.core.labels import Label
 from streamsample.core.rates import pick_level
 from streamsample.core.review import review
-from streamsample.core.sampler import GAIN, THIN_COUNT
-from streamsample.core.tally import Tally
+from streamsample.core.tally import GAIN, THIN_COUNT, Tally
 from streamsample.core.targets import multiplied
 
 if TYPE_CHECKING:
@@ -24,6 +22,7 @@ if TYPE_CHECKING:
 MOST_BLOCKS = 64  # in one stretch
 MOST_UNSETTLED_BLOCKS = 2  # while rates are catching up with a change or a debt
 LEVEL_SLACK = 1.3  # how far the smallest load may stray from the horizon within a stretch
+RATE_SLACK = 1.6  # and by what factor a rate may move within several blocks
 UNSTEADY = 1.8  # standard deviations; the mix of a steady stretch strays this far one time in 300
 FEWEST_EVENTS = 32  # for each class; below that, one `draw` after another is quicker
 
@@ -32,13 +31,13 @@ _EDGES = np.linspace(0, 1, 17) ** 2
 _TIMES, _WEIGHTS = np.append((_EDGES[1:] + _EDGES[:-1]) / 2, 1.0)[:, None], np.diff(_EDGES)
 
 
-def draw_many(sampler: StreamSampler, labels: Iterable[Label]) -> NDArray[np.int64]:
+def draw_many(sampler: StreamSampler, labels: Iterable[Label]) -> np.ndarray:
     classes, codes = encode_labels(labels)
     sampler.check(*classes)
     counts = sampler._counts
     fewest = FEWEST_EVENTS * max(8, len(counts.tallies), len(classes))
 
-    def one_by_one(stretch: NDArray[Any]) -> list[int]:
+    def one_by_one(stretch: np.ndarray) -> list[int]:
         return [sampler.draw(classes[code]) for code in stretch.tolist()]
 
     if len(codes) < fewest:
@@ -59,7 +58,7 @@ def draw_many(sampler: StreamSampler, labels: Iterable[Label]) -> NDArray[np.int
         events = slice(first * block, last * block)
         if settled and sum(arrivals) >= fewest and _is_steady(counts, arrived[first : last + 1]):
             by_class = list(zip(tallies, arrivals, strict=True))
-            rates = _advance(counts, {tally: n for tally, n in by_class if tally})
+            rates = _advance(counts, {tally: n for tally, n in by_class if tally}, last - first)
             if rates is not None:
                 _draw_stretch(sampler, by_class, rates, codes[events], repeats[events], rng)
                 continue
@@ -71,7 +70,7 @@ def draw_many(sampler: StreamSampler, labels: Iterable[Label]) -> NDArray[np.int
     return repeats
 
 
-def _running_totals(codes: NDArray[Any], n_classes: int, block: int) -> NDArray[np.int64]:
+def _running_totals(codes: np.ndarray, n_classes: int, block: int) -> np.ndarray:
     """Each class's events before each block, and at the end."""
     starts = np.arange(0, len(codes), block)
     totals = np.zeros((len(starts) + 1, n_classes), dtype=np.int64)
@@ -83,7 +82,7 @@ def _running_totals(codes: NDArray[Any], n_classes: int, block: int) -> NDArray[
     return totals.cumsum(axis=0)
 
 
-def _is_steady(counts: Counts, arrived: NDArray[np.int64]) -> bool:
+def _is_steady(counts: Counts, arrived: np.ndarray) -> bool:
     """Whether each class comes at an even pace, so that one rate can serve the whole stretch."""
     blocks = len(arrived) - 1
     if blocks == 1:
@@ -101,8 +100,8 @@ def _draw_stretch(
     sampler: StreamSampler,
     by_class: list[tuple[Tally | None, int]],
     rates: dict[Tally, float],
-    codes: NDArray[Any],
-    repeats: NDArray[np.int64],
+    codes: np.ndarray,
+    repeats: np.ndarray,
     rng: np.random.Generator,
 ) -> None:
     counts = sampler._counts
@@ -140,43 +139,46 @@ def _extra(tally: Tally, n: int, fraction: float, gain: float, rng: np.random.Ge
     return extra
 
 
-def _advance(counts: Counts, arrived: dict[Tally, int]) -> dict[Tally, float] | None:
+def _advance(counts: Counts, arrived: dict[Tally, int], blocks: int) -> dict[Tally, float] | None:
     """Move the counts over a stretch of evenly spread arrivals, and return the mean rates in it.
 
-    Does nothing if the counts would not fade at an even pace, as when another class takes over.
+    Does nothing if the mean would be a poor stand-in, as when another class takes over.
     """
-    others = [tally for tally in counts.tallies.values() if not tally.share or tally.absent]
-    tallies = list(dict.fromkeys(counts.active + others))
-    n_active, unit = len(counts.active), counts.unit or 1.0
-    before = np.array([tally.count / unit for tally in tallies])
-    added = np.array([arrived.get(tally, 0) * counts.unit / unit for tally in tallies])
+    tallies = list(dict.fromkeys([*counts.active, *counts.tallies.values()]))
+    unit = counts.unit or 1.0
+    before = np.array([tally.count for tally in tallies]) / unit
+    added = np.array([arrived.get(tally, 0) for tally in tallies]) * (counts.unit / unit)
     steps = np.array([tally.step for tally in counts.active])
+    active = slice(len(steps))
 
-    fading = math.inf  # the least that would bring some class's load down to the horizon
-    for tally in counts.active:
-        load = tally.load / unit / counts.horizon
-        gained = arrived.get(tally, 0) * tally.step / counts.horizon
-        fading = min(fading, gained + (math.log(load) if load > 1 else load - 1))
+    # The least fading that brings some class's load down to the horizon.
+    fill = before[active] * steps / counts.horizon
+    above = np.log(np.maximum(fill, 1)) + np.minimum(fill, 1) - 1
+    fading = (above + added[active] * steps / counts.horizon).min()
     if fading > 0:
         faded = np.expm1(_TIMES * -fading)
         path = before * (1 + faded) - added / fading * faded
+        fill = (path[:, active] * steps).min(axis=1) / counts.horizon
+        if not 1 / LEVEL_SLACK < fill.min() <= fill.max() < LEVEL_SLACK:
+            return None
     else:
         path = before + added * _TIMES
-    if fading > 0:
-        off_horizon = (path[:, :n_active] * steps).min(axis=1) / counts.horizon
-        if not 1 / LEVEL_SLACK < off_horizon.min() <= off_horizon.max() < LEVEL_SLACK:
-            return None
+
+    rates = _rates(counts, path[:-1, active], path[:-1].sum(axis=1, keepdims=True), steps)
+    if blocks > 1 and np.abs(np.log(rates[0] / rates[-1])).max() > math.log(RATE_SLACK):
+        return None
     for tally, count in zip(tallies, path[-1].tolist(), strict=True):
         tally.count = count * unit
+    # Averaging the distance from 1 leaves the pivot's rate exactly 1.
+    return dict(zip(counts.active, (1 + _WEIGHTS @ (rates - 1)).tolist(), strict=True))
 
-    total, path = path[:-1].sum(axis=1, keepdims=True), path[:-1, :n_active]
+
+def _rates(counts: Counts, path: np.ndarray, total: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The rates for each row of counts in `path`."""
     loads, hybrid = path * steps, total * counts.level_per_count
     if counts.multiplier:
         shares = multiplied(path, path.max(axis=1, keepdims=True), counts.multiplier)
         loads = path / shares
         hybrid = total * counts.sampling_rate / shares.sum(axis=1, keepdims=True)
     smallest, largest = loads.min(axis=1, keepdims=True), loads.max(axis=1, keepdims=True)
-    level = pick_level(counts.method, smallest, largest, hybrid)
-    # Averaging the distance from 1 leaves the pivot's rate exactly 1.
-    rates = 1 + _WEIGHTS @ (level / loads - 1)
-    return dict(zip(counts.active, rates.tolist(), strict=True))
+    return pick_level(counts.method, smallest, largest, hybrid) / loads

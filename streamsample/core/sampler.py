@@ -8,30 +8,28 @@ from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
 from math import floor, log, log2
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, TypeVar, overload
 
+import numpy as np
+
+from streamsample.core import blocks
 from streamsample.core.counts import Counts
 from streamsample.core.labels import MAX_CLASSES, Label, check_label, unknown_label
 from streamsample.core.rates import Method, acceptance_rates, check_method
 from streamsample.core.review import review
 from streamsample.core.state import stored_as
 from streamsample.core.summary import mix_table
-from streamsample.core.tally import Tally
+from streamsample.core.tally import GAIN, THIN_COUNT, Tally
 from streamsample.core.targets import as_shares, check_number, check_target, multiplier_shares
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Event = TypeVar("Event")
 
 MEMORY = 16
 MAX_REPEATS = 10_000
-GAIN = 1 / 16  # each event that chance owes a class shortens its waits by this part
 LN2 = log(2)  # log2 is much quicker to call than log
 CHECK_EVERY = 256  # arrivals of one class
 LARGEST_UNIT = 1e100  # a review scales the counts back long before they overflow
 ALWAYS_KEPT = 3  # of a class's first events
-THIN_COUNT = 20  # up to this many events, a class's count is too noisy to repeat it by
 
 
 class ShortfallWarning(UserWarning):
@@ -175,15 +173,13 @@ class StreamSampler:
         tally.kept += 1
         return repeats + 1
 
-    def draw_many(self, labels: Iterable[Label]) -> NDArray[Any]:
+    def draw_many(self, labels: Iterable[Label]) -> np.ndarray:
         """`draw` for a list, array or series of labels at once, as an integer array.
 
         The guarantees are those of `draw`, but a large batch makes other random choices. One
         bad label refuses the whole batch.
         """
-        from streamsample.core.blocks import draw_many  # numpy triples the import time
-
-        return draw_many(self, labels)
+        return blocks.draw_many(self, labels)
 
     @overload
     def resample(
@@ -293,10 +289,20 @@ class StreamSampler:
         """The desired shares, scaled to sum to 1. Under a multiplier they follow the counts."""
         if self._shares is not None:
             return as_shares(self._shares)
-        recent = {label: self._counts.tallies[label].count for label in self.seen}
+        recent = self.recent
         if recent and self._counts.multiplier:
             return multiplier_shares(recent, self._counts.multiplier)
         return {label: 1 / len(recent) for label in recent}
+
+    @property
+    def recent(self) -> dict[Label, float]:
+        """The shares of the classes seen, as far back as `memory` reaches, or `actual_dist`."""
+        # A trace keeps a class that is long gone from fading to exactly 0.
+        trace = self._counts.unit * 1e-9
+        tallies = self._counts.tallies.items()
+        counts = {c: t.count + trace for c, t in tallies if t.check_at > 1 or self._actual}
+        total = sum(counts.values())
+        return {label: count / total for label, count in counts.items() if count}
 
     @property
     def seen(self) -> Counter[Label]:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from streamsample.core.labels import Label
 from streamsample.core.state import stored_as
 
-PATIENCE = 5_000
-"""No class is absent before it has stayed away for this many events."""
+PATIENCE = 5_000  # no class is absent before it has stayed away for this many events
+THIN_COUNT = 20  # up to this many events, a class's count is too noisy to repeat it by
+GAIN = 1 / 16  # each event that chance owes a class shortens its waits by this part
 
 
 @stored_as("tally")
@@ -26,6 +27,7 @@ class Tally:
     until_check: int = 1  # a small number, as Python counts those without allocating
     kept: int = 0
     shortfall: float = 0.0
+    owed: float = 0.0  # replays, which only a `SpreadSampler` makes
     written_off: int = 0  # `kept` when debts were last cancelled
 
     reviewed: int = 0  # `seen` at the last review

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from river import base
@@ -26,31 +26,41 @@ def final_step(model: Any) -> Any:
     return base.unwrap_estimator(model)
 
 
+def layers(model: Any) -> Iterator[Any]:
+    """The model and those inside it, outermost first, through pipelines and wrappers."""
+    yield (model := final_step(model))
+    if isinstance(model, base.Wrapper):
+        yield from layers(model._wrapped_model)
+
+
+def fresh_copies(model: Any, count: int) -> list[Any]:
+    """Untrained clones of a model."""
+    return [model.clone() for _ in range(count)]
+
+
 def accepted(model: Any, method: str, keywords: dict[str, Any]) -> dict[str, Any]:
     """The keywords that the model's method takes.
 
     A pipeline hands every keyword to a wrapper, but would spare the bare model the others.
     """
-    names = _keyword_names(type(model), method)
+    names = _keyword_names(getattr(type(model), method))
     return keywords if names is None else {k: v for k, v in keywords.items() if k in names}
 
 
 def check_uses_weight(model: Any, method: str) -> None:
     """Refuse a model that is known to refuse or ignore the keyword ``w``."""
-    model = final_step(model)
-    ignores = any(cls.__name__ in _IGNORE_WEIGHTS for cls in type(model).__mro__)
-    if ignores or not accepted(model, method, {"w": 1}):
-        raise ValueError(
-            f"weighted=True needs a model that learns from w, and {type(model).__name__}.{method} "
-            "does not; leave it off to repeat events instead"
-        )
-    if isinstance(model, base.Wrapper):
-        check_uses_weight(model._wrapped_model, method)
+    for layer in layers(model):
+        ignores = any(cls.__name__ in _IGNORE_WEIGHTS for cls in type(layer).__mro__)
+        if ignores or not accepted(layer, method, {"w": 1}):
+            raise ValueError(
+                f"weighted=True needs a model that learns from w, which {type(layer).__name__}."
+                f"{method} does not; leave it off to repeat events instead"
+            )
 
 
 @functools.cache
-def _keyword_names(cls: type, method: str) -> frozenset[str] | None:
-    parameters = inspect.signature(getattr(cls, method)).parameters
+def _keyword_names(method: Callable[..., Any]) -> frozenset[str] | None:
+    parameters = inspect.signature(method).parameters
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     return None if takes_any else frozenset(parameters)
 

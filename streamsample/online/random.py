@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from streamsample.core.labels import Label
 from streamsample.core.sampler import MAX_REPEATS, MEMORY, StreamSampler
 from streamsample.core.state import stored_as
+from streamsample.online import frames
 from streamsample.online.models import accepted, check_uses_weight, if_model_has
-from streamsample.online.wrapper import SamplerWrapper, Target
+from streamsample.online.wrapper import Target, TrainingWrapper
 
 
-class RandomWrapper(SamplerWrapper):
+class RandomWrapper(TrainingWrapper):
     """Trains the model on each event as many times as the sampler draws it."""
 
     def __init__(self, classifier: Any, *target: Any, weighted: bool = False, **options: Any):
@@ -42,10 +45,6 @@ class RandomWrapper(SamplerWrapper):
     @if_model_has
     def learn_many(self, X: Any, y: Any, **kwargs: Any) -> None:
         """Resample a data frame, and train the model on it in one call, if it has this method."""
-        import numpy as np
-
-        from streamsample.online import frames
-
         kwargs = accepted(self.classifier, "learn_many", kwargs)
         frames.check_batch(X, y, kwargs)
         if self.weighted:

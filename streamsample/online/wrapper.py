@@ -24,7 +24,8 @@ class Target:
     def __set__(self, wrapper: Any, value: Any) -> None:
         target = dict(wrapper._target)
         if value is not None and self.name != "sampling_rate":
-            target.update(desired_dist=None, multiplier=None)  # the new one replaces either
+            # The new target replaces the old, in whichever of the two ways that was given.
+            target.update(dict.fromkeys(target.keys() - {"sampling_rate"}))
         target[self.name] = value
         wrapper.sampler.retarget(**target)
         wrapper._target = target
@@ -54,7 +55,7 @@ class Wrapper(base.Wrapper, base.Classifier):
 
 
 class SamplerWrapper(Wrapper):
-    """Trains `classifier` on what `sampler` selects, and leaves its predictions as they are."""
+    """A wrapper with a `sampler`, whose target can be mutated."""
 
     desired_dist = Target()
     multiplier = Target()
@@ -79,6 +80,10 @@ class SamplerWrapper(Wrapper):
     @property
     def _mutable_attributes(self) -> set[str]:
         return set(self._target)
+
+
+class TrainingWrapper(SamplerWrapper):
+    """Changes what `classifier` is trained on, and leaves its predictions as they are."""
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The model's probabilities, which hold for the desired mix; see `Calibrated`."""

@@ -1,0 +1,133 @@
+"""What `Calibrated` and `AutoSampler` share: scoring some events before they are learned."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from math import floor, log, log1p
+from typing import Any
+
+from streamsample.core.labels import Label
+from streamsample.core.sampler import StreamSampler
+from streamsample.core.targets import check_number
+from streamsample.online.models import accepted
+from streamsample.online.odds import Odds, Proba, normalised
+from streamsample.online.wrapper import Wrapper
+
+SCORED_AT_FIRST = 200  # events of each class, all scored
+RATE_MEMORY = 32  # events of a class over which a relay's rate is averaged
+
+
+class Calibrating(Wrapper):
+    """Gives real-stream probabilities from models that train on other mixes.
+
+    It scores every event of the rarest class, and a weighted sample of the others.
+    """
+
+    sampler: StreamSampler
+    _scored_per_rare: float  # events of each common class that are scored for each rare one,
+    _most_scored: float  # but no more than this part of them
+
+    def _start(self, models: Sequence[Any], samplers: Sequence[Any], seed: int | None) -> None:
+        """`samplers` holds the one that resamples for each model, or None."""
+        self.seed = seed
+        self._models, self._samplers = list(models), list(samplers)
+        self._counts_itself = self.sampler not in self._samplers
+        self._odds = Odds(len(models))
+        self._skips: dict[Label, int] = {}  # until the class's next scored event,
+        self._chances: dict[Label, float] = {}  # which was picked with this chance
+        self._stands_for: dict[Label, float] = {}  # events before a relay, for each one here
+        self._scored: dict[Label, int] = {}
+        self._rng = random.Random(seed)
+
+    def learn_one(self, x: Any, y: Label, rate: float = 1.0, **kwargs: Any) -> None:
+        """Learn from an event.
+
+        If a relay has resampled the stream already, `rate` is how often it passed on events of
+        this class. The probabilities then hold for the stream before the relay.
+        """
+        relayed = rate != 1.0 or self._stands_for
+        if relayed:
+            check_number(rate, "rate")
+        skips = self._skips.get(y)
+        if not skips:
+            self.sampler.check(y)
+            probas = self._score(x, kwargs)
+        if self._counts_itself:
+            self.sampler.draw(y)
+        for model in self._models:
+            if kwargs:
+                model.learn_one(x, y, **accepted(model, "learn_one", kwargs))
+            else:
+                model.learn_one(x, y)
+        if relayed:
+            mean = self._stands_for.get(y, 1 / rate)
+            self._stands_for[y] = mean + (1 / rate - mean) / RATE_MEMORY
+        if skips:
+            self._skips[y] = skips - 1
+        else:
+            self._odds.learn(probas, y, 1 / (rate * self._chances.get(y, 1.0)))
+            self._look_ahead(y)
+
+    def _look_ahead(self, y: Label) -> None:
+        """Bring the mixes up to date, and pick the class's next event to score."""
+        real = recent = self.sampler.recent
+        trained = [
+            normalised({c: p * s.rate(c) for c, p in recent.items()}) if s else recent
+            for s in self._samplers
+        ]
+        if self._stands_for:
+            real = normalised({c: p * self._stands_for.get(c, 1.0) for c, p in recent.items()})
+        self._odds.set_mixes(real, trained)
+
+        self._scored[y] = self._scored.get(y, 0) + 1
+        rarest = min(p for label, p in recent.items() if label in self._scored)
+        ratio = rarest / recent[y] if len(recent) > 1 else 1 / self._scored[y]
+        chance = max(ratio, min(ratio * self._scored_per_rare, self._most_scored))
+        if chance >= 1.0 or self._scored[y] < SCORED_AT_FIRST:
+            self._chances[y], self._skips[y] = 1.0, 0
+        else:
+            skips = floor(log(1.0 - self._rng.random()) / log1p(-chance))
+            self._chances[y], self._skips[y] = chance, skips
+
+    def _score(self, x: Any, kwargs: dict[str, Any]) -> list[Proba]:
+        if kwargs:
+            return [
+                m.predict_proba_one(x, **accepted(m, "predict_proba_one", kwargs))
+                for m in self._models
+            ]
+        return [model.predict_proba_one(x) for model in self._models]
+
+    def _real_proba(self, probas: list[Proba]) -> dict[Label, float]:
+        if len(self._odds.real) > 1:
+            return self._odds.predict(probas)
+        # Until a second class has come, all that is known is how long it has stayed away.
+        seen = self.sampler.seen
+        if not seen or not any(self._samplers):
+            return dict(probas[0])
+        return normalised({label: seen[label] + 0.5 for label in {**probas[0], **seen}})
+
+    def _shifted(self, proba: dict[Label, float]) -> dict[Label, float]:
+        """Real-stream probabilities as they would be under the desired mix."""
+        real, shares = self._odds.real, self.sampler.shares
+        if len(real) < 2:
+            return proba
+        return normalised({c: p * shares.get(c, 0.0) / real[c] for c, p in proba.items()})
+
+    def _balanced_proba(self, probas: list[Proba], real: dict[Label, float]) -> Proba:
+        return self._shifted(real)
+
+    def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
+        """The probability of each class in the real stream."""
+        return self._real_proba(self._score(x, kwargs))
+
+    def predict_balanced_one(self, x: Any, **kwargs: Any) -> Label:
+        """The decision under the desired mix, which favours the rare classes."""
+        return self.predict_both_one(x, **kwargs)[0]
+
+    def predict_both_one(self, x: Any, **kwargs: Any) -> tuple[Label, dict[Label, float]]:
+        """The balanced decision and the real-stream probabilities, from one scoring."""
+        probas = self._score(x, kwargs)
+        real = self._real_proba(probas)
+        balanced = self._balanced_proba(probas, real)
+        return max(balanced, key=balanced.__getitem__, default=None), real
