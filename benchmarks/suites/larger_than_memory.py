@@ -18,7 +18,7 @@ from benchmarks.measure import print_table
 from streamsample.batch import SMOTE, RandomOverSampler, RandomUnderSampler
 
 WORKER_BYTES = 700_000_000
-PARTITION_ROWS, FEATURES, RARE = 80_000, 20, 0.002
+PARTITION_ROWS, FEATURES, RARE = 140_000, 20, 0.002
 SAMPLERS = {
     "read and write": None,
     "under, multiplier 10": RandomUnderSampler(multiplier=10, random_state=0),
@@ -30,7 +30,7 @@ SAMPLERS = {
 
 
 def run(options):
-    partitions = 10 if options.quick else 360
+    partitions = 6 if options.quick else 160
     with tempfile.TemporaryDirectory() as folder, small_cluster() as client:
         source, target = Path(folder, "source"), Path(folder, "target")
         dd.from_map(partition, range(partitions)).to_parquet(source, write_index=False)

@@ -192,15 +192,27 @@ def test_one_pass_counts_and_one_more_gives_x_and_y(kind):
         lambda lazy: lazy[lazy["id"] % 7 > 0],
         lambda lazy: lazy.shuffle("id", ignore_index=True),
         lambda lazy: lazy.sort_values("a"),
+        lambda lazy: lazy.assign(key=lazy["a"]).set_index("key"),
         lambda lazy: lazy.repartition(partition_size="2kB"),
     ],
-    ids=["as read", "filtered", "shuffled", "sorted", "cut by size"],
+    ids=["as read", "filtered", "shuffled", "sorted", "indexed", "cut by size"],
 )
 def test_parquet_after_other_steps(prepare, tmp_path):
     cut(SORTED.assign(unused=0.5), ENDS).to_parquet(tmp_path, write_index=False)
     result = resampled(RandomOverSampler(), prepare(dd.read_parquet(tmp_path))).compute()
     assert result["label"].mean() == 0.5
     assert (result.to_numpy() == SORTED.iloc[result["id"]].to_numpy()).all()
+
+
+def test_counting_reads_only_the_labels():
+    asked = []
+
+    def read(start, columns=None):
+        asked.append(columns)
+        return SORTED.iloc[start : start + 100][columns or list(SORTED)]
+
+    resampled(SMOTE(), dd.from_map(read, [0, 100], meta=SORTED.iloc[:0]))
+    assert asked == [["label"]] * 2
 
 
 def test_the_seed_decides_the_result_and_the_scheduler_does_not():

@@ -8,7 +8,7 @@ from typing import Any
 import dask
 import dask.dataframe as dd
 import numpy as np
-import pandas as pd
+from sklearn.base import clone
 
 from streamsample.batch.base import Sampler
 from streamsample.batch.containers import wrap
@@ -39,9 +39,7 @@ def resample(sampler: Sampler, X: Any, y: Any, aligned: Mapping[str, Any]) -> tu
     sampler._check_classes(census.totals)
     quotas = sampler._quotas(census.totals, y)
     # The result must not change if the sampler does, and its seed stays on this side.
-    method = type(sampler)(
-        **sampler.get_params() | {"random_state": None, "sampling_strategy": "auto"}
-    )
+    method = clone(sampler).set_params(random_state=None, sampling_strategy="auto")
     if isinstance(method, SMOTE):
         pieces = smote_pieces(method, source, census, quotas, rng)
     else:
@@ -50,19 +48,11 @@ def resample(sampler: Sampler, X: Any, y: Any, aligned: Mapping[str, Any]) -> tu
         raise ValueError("the result would have no rows: every class has a quota of 0")
 
     starts = np.cumsum([0, *(piece.n_rows for piece in pieces)]).tolist()
-    parts = [
-        dask.delayed(_indexed)(piece.rows, start)
-        for piece, start in zip(pieces, starts, strict=False)
-    ]
+    parts = [piece.delayed(start) for piece, start in zip(pieces, starts, strict=False)]
+    meta, divisions = source.meta.reset_index(drop=True), (*starts[:-1], starts[-1] - 1)
     with dask.config.set({"dataframe.convert-string": False}):  # objects stay objects
-        result = dd.from_delayed(
-            parts, _indexed(source.meta, 0), (*starts[:-1], starts[-1] - 1), verify_meta=False
-        )
+        result = dd.from_delayed(parts, meta, divisions, verify_meta=False)
     X_new, y_new, *others = source.separate(result)
     sampler._record_counts(None, quotas, census.totals, census.totals | quotas, wrap(columns, "X"))
     followers = dict(zip(series, others, strict=True))
     return X_new, y_new, *map(followers.get, aligned)
-
-
-def _indexed(rows: pd.DataFrame, start: int) -> pd.DataFrame:
-    return rows.set_axis(pd.RangeIndex(start, start + len(rows)))

@@ -63,11 +63,15 @@ class Partitions:
         self.columns = X.columns
 
     def count(self) -> Census:
-        """Count the classes of each partition. From Parquet, that reads only the labels."""
-        labels = _as_delayed(self.y)
-        if len(labels) != len(self.parts):  # partitions cut by their size in bytes
-            labels = [part[LABEL] for part in self.parts]
-        each = dask.compute(*(dask.delayed(_count)(part, n) for n, part in enumerate(labels)))
+        """Count the classes of each partition. If each is one task, only y is computed."""
+        tasks = []
+        # Once rows move between partitions, as in a sort, y on its own may be cut elsewhere.
+        if len(self.parts[0].dask) == len(self.parts):
+            tasks = _as_delayed(self.y.map_partitions(_count, meta=self.y, enforce_metadata=False))
+        if len(tasks) != len(self.parts):
+            count = dask.delayed(_count)
+            tasks = [count(part[LABEL], {"number": n}) for n, part in enumerate(self.parts)]
+        each = dask.compute(*tasks)
         totals: Counter[Label] = Counter()
         for counts in each:
             totals.update(counts)
@@ -112,8 +116,8 @@ def _join(X: pd.DataFrame, *series: pd.Series, roles: tuple[str, ...]) -> pd.Dat
     return joined
 
 
-def _count(labels: pd.Series, number: int) -> dict[Label, int]:
+def _count(labels: pd.Series, partition_info: dict[str, Any]) -> dict[Label, int]:
     try:
         return Classes.read(wrap(labels, "y")).counts if len(labels) else {}
     except (TypeError, ValueError) as error:
-        raise type(error)(f"in partition {number:,}: {error}") from None
+        raise type(error)(f"in partition {partition_info['number']:,}: {error}") from None

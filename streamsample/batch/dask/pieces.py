@@ -33,10 +33,15 @@ Counts = dict[Label, int]
 
 
 class Piece(NamedTuple):
-    """A delayed partition of the result."""
+    """A partition of the result: `work` makes its `n_rows` rows from the delayed `source`."""
 
-    rows: Any
+    work: Callable[[Any], pd.DataFrame]
+    source: Any
     n_rows: int
+
+    def delayed(self, start: int) -> Any:
+        """The rows, indexed from `start`."""
+        return _task(_indexed, self.source, work=self.work, start=start)
 
 
 def drawn_pieces(
@@ -48,20 +53,17 @@ def drawn_pieces(
 ) -> list[Piece]:
     """Random under-sampling or over-sampling, partition by partition."""
     room, pieces = _room(source, census, quotas), []
-    for part, counts, own in zip(
-        source.parts, census.each, _share(census, quotas, rng), strict=True
-    ):
-        draw, size = partial(_draw, sampler, counts), sum((counts | own).values())
-        if size <= 2 * room:
-            pieces.append(Piece(_task(draw, part, quotas=own, seed=_seed(rng)), size))
+    shares = _share(census, quotas, rng)
+    for part, counts, own in zip(source.parts, census.each, shares, strict=True):
+        if (size := sum((counts | own).values())) <= 2 * room:
+            pieces.append(Piece(partial(_draw, sampler, counts, own, _seed(rng)), part, size))
             continue
         pieces.append(_unchanged(part, counts))
         for label, quota in own.items():
             for added in _batches(counts[label], quota - counts[label], room):
                 more = {label: counts[label] + added}
-                pieces.append(
-                    Piece(_task(draw, part, quotas=more, seed=_seed(rng), only_new=True), added)
-                )
+                work = partial(_draw, sampler, counts, more, _seed(rng), only_new=True)
+                pieces.append(Piece(work, part, added))
     return [piece for piece in pieces if piece.n_rows]
 
 
@@ -92,8 +94,8 @@ def smote_pieces(
         ]
         whole = _task(_gather, *rows, sampler=sampler, width=source.width)
         for added in _batches(count, quota - count, room):
-            options = {"sampler": sampler, "width": source.width, "seed": _seed(rng)}
-            pieces.append(Piece(_task(_interpolate, whole, total=added, **options), added))
+            work = partial(_interpolate, sampler, source.width, added, _seed(rng))
+            pieces.append(Piece(work, whole, added))
     return pieces
 
 
@@ -138,13 +140,18 @@ def _seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**63))
 
 
-def _task(work: Callable[..., Any], *inputs: Any, **constants: Any) -> Any:
+def _task(work: Callable[..., Any], /, *inputs: Any, **constants: Any) -> Any:
     # Dask searches arguments for tasks and keys, but leaves a partial's alone.
     return dask.delayed(partial(work, **constants))(*inputs)
 
 
 def _unchanged(part: Any, counts: Counts) -> Piece:
-    return Piece(_task(_checked, part, counts=counts), sum(counts.values()))
+    return Piece(partial(_checked, counts=counts), part, sum(counts.values()))
+
+
+def _indexed(source: Any, work: Callable[[Any], pd.DataFrame], start: int) -> pd.DataFrame:
+    rows = work(source)
+    return rows.set_axis(pd.RangeIndex(start, start + len(rows)))
 
 
 def _checked(part: pd.DataFrame, counts: Counts) -> pd.DataFrame:
@@ -155,9 +162,9 @@ def _checked(part: pd.DataFrame, counts: Counts) -> pd.DataFrame:
 def _draw(
     sampler: AmountSampler,
     counts: Counts,
-    part: pd.DataFrame,
     quotas: Counts,
     seed: int,
+    part: pd.DataFrame,
     only_new: bool = False,
 ) -> pd.DataFrame:
     table = read_table(part, counts)
@@ -182,7 +189,7 @@ def _gather(*parts: pd.DataFrame, sampler: SMOTE, width: int) -> tuple[Any, ...]
 
 
 def _interpolate(
-    whole: tuple[Any, ...], sampler: SMOTE, width: int, total: int, seed: int
+    sampler: SMOTE, width: int, total: int, seed: int, whole: tuple[Any, ...]
 ) -> pd.DataFrame:
     rows, categorical, partners = whole
     rng, size = np.random.default_rng(seed), len(rows)
