@@ -1,13 +1,16 @@
 """RandomUnderSampler, RandomOverSampler and SMOTE beside imbalanced-learn, on dense tables."""
 
+import gc
 import itertools
 import statistics
+import time
 import timeit
 import warnings
 
 import numpy as np
 import pandas as pd
 from imblearn import combine, over_sampling, under_sampling
+from threadpoolctl import ThreadpoolController
 
 from benchmarks.measure import best_times, print_table
 from streamsample import batch
@@ -16,6 +19,7 @@ METHODS = ("RandomUnderSampler", "RandomOverSampler", "SMOTE")
 ROWS = (1_000, 10_000, 100_000, 1_000_000)
 FEATURES = (5, 20, 50, 300)
 RARE = (0.001, 0.02, 0.2)
+OPENMP = ThreadpoolController().select(user_api="openmp")
 
 
 def run(options):
@@ -80,23 +84,37 @@ def samplers(method, **parameters):
     return getattr(batch, method)(**parameters), peer(**parameters)
 
 
-def race(method, X, y, budget=0.04, **parameters):
+def race(method, X, y, **parameters):
     """Our best time for ``fit_resample``, and the peer's."""
     ours, peer = samplers(method, **parameters)
     with warnings.catch_warnings(action="ignore"):
-        return times(
-            lambda: ours.fit_resample(X, y), lambda: peer.fit_resample(X, y), budget=budget
-        )
+        found = times(lambda: ours.fit_resample(X, y), lambda: peer.fit_resample(X, y))
+    if not method.startswith("Random"):
+        time.sleep(0.1)  # until the threads of the peer's search stop spinning
+    return found
 
 
-def times(*jobs, budget=0.04):
+def times(*jobs, budget=0.02):
     """Each job's best time. No turns: the peer's idle threads would spin on into our job."""
     return [_best_time(job, budget) for job in jobs]
 
 
 def _best_time(job, budget):
+    gc.freeze()  # or else collecting before each timing takes longer than most timings
+    # Once a large block has been freed, glibc stops handing memory back between small runs.
+    # Page faults would otherwise slow whichever side makes more temporaries, mostly the peer.
+    np.empty(30_000_000, np.uint8)
     # The first run pays for memory that the process has never touched, so it only sets the pace.
     first = timeit.timeit(job, number=1)
-    if first > 4:
-        return min(first, timeit.timeit(job, number=1))
-    return best_times(job, budget=max(budget, first / 4))[0]
+    if first > 8:
+        best = first
+    elif first > 0.5:
+        best = min(first, timeit.timeit(job, number=1))
+    else:
+        (best,) = best_times(job, budget=max(budget, first / 4))
+    if best < 0.15:
+        # scikit-learn's threads can stall a short search for tens of milliseconds.
+        with OPENMP.limit(limits=1):
+            best = min(best, *best_times(job, budget=budget, rounds=2))
+    gc.unfreeze()
+    return best

@@ -13,7 +13,7 @@ from benchmarks.measure import print_table
 from benchmarks.suites.tables import METHODS, as_pandas, make_table, race, samplers, times
 from streamsample.batch import SMOTE
 
-SIZES = ((1_000, 10), (20_000, 30), (200_000, 30))
+SIZES = ((1_000, 10), (20_000, 30), (200_000, 30), (1_000, 300), (10_000, 300))
 RARE = 0.05
 
 
@@ -26,7 +26,7 @@ def run(options):
     )
     print_table("Times faster than imbalanced-learn", ["input", "rows", "features", *METHODS], rows)
     header = ["rows", "columns", "values a row", *METHODS]
-    print_table("Sparse CSR input", header, (_sparse(rows) for rows, _ in sizes))
+    print_table("Sparse CSR input", header, (_sparse(rows) for rows, _ in sizes[:3]))
     header = ["table", "rows", "container", "ms", "SMOTENC on pandas, ms", "times faster"]
     print_table("SMOTE on mixed columns", header, _mixed(options))
 

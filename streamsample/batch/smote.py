@@ -130,7 +130,7 @@ def children(
     """New rows: ``repeats[i]`` of them from ``rows[i]``, each towards any of ``partners[i]``."""
     k = partners.shape[1]
     choice = np.arange(0, partners.size, k).repeat(repeats)
-    choice += rng.integers(k, size=len(choice), dtype=np.int32)
+    choice += (rng.random(len(choice), np.float32) * k).astype(np.int32)  # `integers` is slower
     # Fractions of 24 bits stay below 1 in every float type, so no value passes its partner.
     fraction = rng.random(len(choice), np.float32)
     source = rows.astype(np.int32).repeat(repeats)

@@ -83,7 +83,7 @@ def _is_within(values: np.ndarray, limit: float) -> bool:
         return not (np.abs(piece) > np.float64(limit)).any()
 
     values = values.ravel("K") if values.flags.forc else values
-    pieces = spans(len(values), 2**18 // math.prod(values.shape[1:]))
+    pieces = spans(len(values), 2**19 // math.prod(values.shape[1:]))
     return all(run_jobs(check, pieces, threaded=values.size > 10_000))
 
 

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from typing import TypeAlias
+
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from streamsample.core.points import Points, squared_distances, squared_norms
+from streamsample.core.products import Products
 from streamsample.core.screening import Screen
 from streamsample.core.threads import run_jobs, spans
+
+Answers: TypeAlias = tuple[np.ndarray, np.ndarray]
+"""A mask of the queries that were answered, and their neighbours."""
 
 
 def neighbours(points: Points, k: int, rows: np.ndarray | None = None) -> np.ndarray:
@@ -45,23 +51,40 @@ def nearest(references: Points, queries: Points, k: int) -> np.ndarray:
 
 
 def _search(references: Points, queries: Points, k: int) -> np.ndarray:
-    if len(references) * len(queries) * (references.dense.shape[1] + 12) < 2**19:
+    if _is_small(references, queries):
         return _by_scan(references, queries, k)
     if tree_is_faster(references, queries, k):
         return _by_tree(references, queries, k)
     found = np.empty((len(queries), k), np.intp)
     left = np.arange(len(queries))
-    for dtype in (np.float32, np.float64):
-        screen = Screen(references, queries, k, dtype)
-        if screen.overflows():
-            continue
-        answered, chosen = _confirm(references, queries, k, *screen.candidates())
+    # Each attempt answers the queries that it can be sure of, and leaves the rest to the next.
+    few = len(references) <= 512 and k <= 12 and references.dense.shape[1] <= 100
+    for attempt, dtype in (_by_passes if few else _by_screen, np.float32), (_by_screen, np.float64):
+        if _is_small(references, queries):
+            break
+        answered, chosen = attempt(references, queries, k, dtype)
         found[left[answered]] = chosen
         if answered.all():
             return found
         left, queries = left[~answered], queries[~answered]
-    found[left] = (_by_tree if references.sparse is None else _by_scan)(references, queries, k)
+    scan = references.sparse is not None or _is_small(references, queries)
+    found[left] = (_by_scan if scan else _by_tree)(references, queries, k)
     return found
+
+
+def _is_small(references: Points, queries: Points) -> bool:
+    return len(references) * len(queries) * (references.dense.shape[1] + 12) < 2**18
+
+
+def _by_passes(references: Points, queries: Points, k: int, dtype: type) -> Answers:
+    """Take the nearest k + 1 times. The first k stand if the last is surely farther."""
+    products = Products(references, queries, dtype)
+    if products.overflows():
+        return np.zeros(len(queries), bool), np.empty((0, k), np.intp)
+    places, squares = products.extremes(k + 1)
+    kth, beyond = np.maximum(squares[-2:], 0)
+    answered = beyond > kth + 2 * products.error(kth, slice(None))
+    return answered, np.sort(places[:k].T[answered])
 
 
 def tree_is_faster(references: Points, queries: Points, k: int) -> bool:
@@ -73,20 +96,32 @@ def tree_is_faster(references: Points, queries: Points, k: int) -> bool:
     return by_tree < 30 * size + 0.33 * size * count + 50 * k * count
 
 
-def _confirm(
-    references: Points, queries: Points, k: int, query: np.ndarray, reference: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which queries have candidates, and their best `k`. Only a surplus needs measuring."""
+def _by_screen(references: Points, queries: Points, k: int, dtype: type) -> Answers:
+    """Screen for candidates, and measure them exactly where there are more than `k`."""
+    screen = Screen(references, queries, k, dtype)
+    if screen.overflows():
+        return np.zeros(len(queries), bool), np.empty((0, k), np.intp)
+    query, reference = screen.candidates()
     pairs = np.sort(query << 32 | reference)
     query, reference = pairs >> 32, pairs & (2**32 - 1)
     counts = np.bincount(query, minlength=len(queries))
     if counts.max() > k:
         doubtful = np.flatnonzero(counts[query] > k)
-        asking = query[doubtful]
-        distances = squared_distances(queries, asking, references, reference[doubtful])
-        rank = np.arange(len(asking)) - np.searchsorted(asking, asking)
-        reference = np.delete(reference, doubtful[np.lexsort((distances, asking))[rank >= k]])
+        distances = squared_distances(queries, query[doubtful], references, reference[doubtful])
+        reference = np.delete(reference, doubtful[~_least(distances, counts[counts > k], k)])
     return counts > 0, reference.reshape(-1, k)
+
+
+def _least(values: np.ndarray, lengths: np.ndarray, k: int) -> np.ndarray:
+    """A mask of the `k` least values in each run of these `lengths`. Ties go to the first."""
+    run, starts = np.arange(len(lengths)).repeat(lengths), lengths.cumsum() - lengths
+    order = values.argsort()
+    ranks = np.sort(run[order] << 32 | np.arange(len(order)))  # several times faster than lexsort
+    kth = values[order[ranks[starts + k - 1] & (2**32 - 1)]][run]
+    below, tied = values < kth, values == kth
+    ties_before = tied.cumsum() - tied
+    room = k - np.add.reduceat(below, starts, dtype=np.intp) + ties_before[starts]
+    return below | (tied & (ties_before < room[run]))
 
 
 def _by_tree(references: Points, queries: Points, k: int) -> np.ndarray:

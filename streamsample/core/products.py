@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from streamsample.core.points import Points, squared_norms
@@ -32,6 +34,38 @@ class Products:
         terms = self.width + 8
         scale = 3 * self._lengths[rows] + 2 * squares
         return terms * self.precision.eps * scale + terms * self.precision.tiny
+
+    def extremes(self, k: int, *, far: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The positions and squared distances of each query's nearest, or farthest, references.
+
+        Line i of each array is for the i-th of them. It takes `k` passes, so `k` should be small.
+        """
+        size = len(self.references)
+        places = np.empty((k, len(self.queries)), np.intp)
+        squares = np.empty(places.shape, self.precision.dtype)
+        factor = self.factor(self.references)
+
+        def search(strip: slice) -> None:
+            tile = self.tile(self.queries[strip], factor)
+            starts, flat = np.arange(0, tile.size, size), tile.ravel()
+            # As integers, floats keep their order and compare faster. Below 0 is rounding error.
+            bits = tile.view(f"i{tile.itemsize}")
+            for place, square in zip(places[:, strip], squares[:, strip], strict=True):
+                place[:] = tile.argmax(axis=1) if far else bits.argmin(axis=1)
+                taken = starts + place
+                square[:] = flat[taken]
+                flat[taken] = -np.inf if far else np.inf
+
+        run_jobs(search, self.strips(2**20, 32), threaded=True)
+        return places, squares
+
+    def strips(self, tile: int, least: int) -> list[slice]:
+        """Runs of queries with about `tile` distances, in an even number for two threads."""
+        count, size = len(self.queries), len(self.references)
+        if count * size * (self.width + 30) < 2**25:  # too little to share
+            return [slice(0, count)]
+        pairs = math.ceil(count / max(tile // size, least) / 2)
+        return spans(count, math.ceil(count / pairs / 2))
 
     @staticmethod
     def factor(lifted: Points) -> Points:

@@ -7,7 +7,6 @@ import numpy as np
 from streamsample.core.neighbours import nearest, tree_is_faster
 from streamsample.core.points import Points, distances_to
 from streamsample.core.products import Products
-from streamsample.core.threads import run_jobs, spans
 
 
 class Remoteness:
@@ -26,7 +25,7 @@ class Remoteness:
             return
         products = Products(references, queries, np.float32)
         if not products.overflows():
-            squares = self._extremes(products)[1].astype(float).clip(0)
+            squares = products.extremes(self.k, far=far)[1].astype(float).clip(0)
             error = products.error(squares, slice(None))
             self.low = np.sqrt((squares - error).clip(0)).sum(axis=0)
             self.high = np.sqrt(squares + error).sum(axis=0)
@@ -48,27 +47,10 @@ class Remoteness:
         if len(unknown):
             some = self.queries[unknown]
             if self.far:  # as long as the points are spread, so a product ranks them well
-                chosen = self._extremes(Products(self.references, some, np.float64))[0].T
+                products = Products(self.references, some, np.float64)
+                chosen = products.extremes(self.k, far=True)[0].T
             else:
                 chosen = nearest(self.references, some, self.k)
             exact = distances_to(self.references, some, chosen).sum(axis=1)
             self.low[unknown] = self.high[unknown] = exact
         return self.low[rows]
-
-    def _extremes(self, products: Products) -> tuple[np.ndarray, np.ndarray]:
-        """The positions and squared distances of each query's k references, a line for each."""
-        count, size = len(products.queries), len(self.references)
-        places = np.empty((self.k, count), np.intp)
-        squares = np.empty((self.k, count), products.precision.dtype)
-        factor = products.factor(products.references)
-
-        def search(strip: slice) -> None:
-            tile = products.tile(products.queries[strip], factor)
-            starts, flat = np.arange(0, tile.size, size), tile.ravel()
-            for place, square in zip(places[:, strip], squares[:, strip], strict=True):
-                place[:] = tile.argmax(axis=1) if self.far else tile.argmin(axis=1)
-                square[:] = flat[starts + place]
-                flat[starts + place] = -np.inf if self.far else np.inf
-
-        run_jobs(search, spans(count, min(max(2**18 // size, 32), 4096)), threaded=True)
-        return places, squares

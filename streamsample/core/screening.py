@@ -46,8 +46,7 @@ class Screen(Products):
         if self.two_passes:
             found = self._in_two_passes()
         else:
-            strips = spans(self.count, math.ceil(self.count / self._strip_count()))
-            found = run_jobs(self._in_one_pass, strips, threaded=True)
+            found = run_jobs(self._in_one_pass, self.strips(_TILE, 128), threaded=True)
         queries, references, distances = map(np.concatenate, zip(*found, strict=True))
         # One sort of (query, leading bits of distance) gives each query's own k-th distance.
         leading = np.maximum(distances, 0, dtype=float).view(np.int64) >> 32
@@ -58,13 +57,6 @@ class Screen(Products):
         kth[present] = ordered[(counts.cumsum() - counts)[present] + self.k - 1]
         close = distances <= self._widen(((kth + 1) << 32).view(float), slice(None))[queries]
         return queries[close], references[close]
-
-    def _strip_count(self) -> int:
-        """An even number, unless one strip is enough, so that two threads finish together."""
-        strips = self.count / max(_TILE // self.size, 128)
-        return (
-            1 if self.count * self.size * (self.width + 30) < 2**23 else 2 * math.ceil(strips / 2)
-        )
 
     def _in_one_pass(self, strip: slice) -> Pairs:
         """Keep the whole tile, and read again only the groups that can hold a neighbour."""

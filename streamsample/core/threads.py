@@ -38,32 +38,18 @@ def run_jobs(work: Callable[[Job], Result], jobs: Sequence[Job], *, threaded: bo
     """
     if not threaded or not _cores.acquire(blocking=False):
         return [work(job) for job in jobs]
+    allowed: dict[Any, int] = {}
     try:
-        threads = min(_thread_count(), len(jobs))
-        results: list[Any] = [None] * len(jobs)
-        waiting = list(enumerate(jobs))[::-1]
-
-        def drain() -> None:
-            try:
-                while True:
-                    try:
-                        place, job = waiting.pop()
-                    except IndexError:
-                        return
-                    results[place] = work(job)
-            finally:
-                waiting.clear()  # an error or Ctrl-C stops the other threads too
-
-        with _blas().limit(limits=1):
-            helpers = [_pool(os.getpid()).submit(drain) for _ in range(threads - 1)]
-            try:
-                drain()
-            finally:
-                for helper in helpers:
-                    if not helper.cancel():
-                        helper.result()
-        return results
+        for blas in _blas_libraries():
+            allowed[blas] = blas.get_num_threads()
+            blas.set_num_threads(1)
+        most = min(allowed.values(), default=0) or os.cpu_count() or 1  # Apple's BLAS is not listed
+        n_jobs = _n_jobs.get() or -1
+        threads = min(most + 1 + n_jobs if n_jobs < 0 else n_jobs, most, len(jobs))
+        return _share(work, jobs, threads) if threads > 1 else [work(job) for job in jobs]
     finally:
+        for blas, count in allowed.items():
+            blas.set_num_threads(count)
         _cores.release()
 
 
@@ -77,10 +63,29 @@ def spans(length: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
-def _thread_count() -> int:
-    allowed = min((blas.num_threads for blas in _blas().lib_controllers), default=1)
-    n_jobs = _n_jobs.get() or -1
-    return max(allowed + 1 + n_jobs, 1) if n_jobs < 0 else min(n_jobs, allowed)
+def _share(work: Callable[[Job], Result], jobs: Sequence[Job], threads: int) -> list[Result]:
+    results: list[Any] = [None] * len(jobs)
+    waiting = list(enumerate(jobs))[::-1]
+
+    def drain() -> None:
+        try:
+            while True:
+                try:
+                    place, job = waiting.pop()
+                except IndexError:
+                    return
+                results[place] = work(job)
+        finally:
+            waiting.clear()  # an error or Ctrl-C stops the other threads too
+
+    helpers = [_pool(os.getpid()).submit(drain) for _ in range(threads - 1)]
+    try:
+        drain()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return results
 
 
 @cache
@@ -90,5 +95,5 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas_libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers

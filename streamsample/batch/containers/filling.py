@@ -37,8 +37,11 @@ def blend(
             if in_place
             else gather(values, partner).astype(wide, copy=False)
         )
-        between(gather(values, source), new, along.astype(wide, copy=False))
-        if math.isnan(new.min()):
+        with np.errstate():  # which also restores the buffer size
+            if new.shape[0 if new.flags.f_contiguous else -1] >= 128:
+                np.setbufsize(128)  # a larger buffer has numpy copy the fractions out for each line
+            between(gather(values, source), new, along.astype(wide, copy=False))
+        if math.isnan(np.vdot(flat := new.ravel("K"), flat)):
             np.copyto(new, nearer(), where=np.isnan(new))
         if not in_place:
             out[:] = new
@@ -83,7 +86,8 @@ def fill(pairs: Sequence[tuple[np.ndarray, np.ndarray]], plan: Plan) -> None:
 
     # A thread takes a long run of pieces, so that no two wait for the same new page of memory.
     size = sum(out.size for _, out in pairs if not out.dtype.hasobject)
-    run_jobs(write, spans(len(pieces), len(pieces) // 24), threaded=size >= _THREADED)
+    runs = spans(len(pieces), len(pieces) // 24 if size >= _THREADED else len(pieces))
+    run_jobs(write, runs, threaded=size > 10_000)
 
 
 def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:

@@ -22,7 +22,7 @@ _NUMBERS = (
 )
 _TICKS: dict[Any, Any] = {nw.Datetime: nw.Int64, nw.Duration: nw.Int64, nw.Date: nw.Int32}
 _TEXTS = (nw.String, nw.Categorical, nw.Enum)
-_SLAB = 2**20  # values converted at a time
+_SLAB = 2**22  # values converted at a time
 
 
 class Frame(Container):
@@ -110,9 +110,9 @@ class Frame(Container):
         """Columns of one dtype, with NaN for null. A small frame is converted only once."""
         if self.shape[0] * self.shape[1] > _SLAB:
             group = self._select(positions)
-            return np.asfortranarray((group if rows is None else group[rows]).to_numpy())
+            return _by_column(group if rows is None else group[rows])
         if (key := tuple(positions)) not in self._read:
-            self._read[key] = np.asfortranarray(self._select(positions).to_numpy())
+            self._read[key] = _by_column(self._select(positions))
         return self._read[key] if rows is None else gather(self._read[key], rows)
 
 
@@ -121,6 +121,12 @@ class ArrowArray(Frame):
 
     def take(self, plan: Plan) -> Any:
         return super().take(plan).combine_chunks()
+
+
+def _by_column(frame: Any) -> np.ndarray:
+    if frame.implementation.is_pyarrow():  # narwhals would lay it out by row
+        return np.array([column.to_numpy() for column in frame.to_native().columns]).T
+    return np.asfortranarray(frame.to_numpy())
 
 
 def _blend_column(column: Any, plan: Plan) -> Any:

@@ -17,7 +17,7 @@ from streamsample.batch.containers.values import Objects, array_blocks, object_f
 from streamsample.batch.plan import Plan
 from streamsample.core.labels import Label
 
-_LONG = 2**13  # from this many rows, a view of each column costs less than a copy of them all
+_SMALL = 2**21  # values; up to here one copy costs less than handling each column by itself
 
 
 class PandasFrame(Container):
@@ -55,7 +55,7 @@ class PandasFrame(Container):
                 yield from array_blocks(values, is_categorical)
             else:
                 for position in positions:
-                    yield from self._column_blocks(self._column(position), rows, is_categorical)
+                    yield from self._column_blocks(self._columns[position], rows, is_categorical)
 
     def floats(self) -> Iterator[tuple[Sequence[int], Any]]:
         for (dtype, _), positions in self._groups().items():
@@ -63,10 +63,10 @@ class PandasFrame(Container):
                 yield from ((positions[span], values) for span, values in self._arrays(positions))
             elif dtype.kind == "f":
                 for position in positions:
-                    yield [position], self._column(position).to_numpy(float, na_value=0)[:, None]
+                    yield [position], self._columns[position].to_numpy(float, na_value=0)[:, None]
             elif _is_object(dtype):
                 for position in positions:
-                    yield from object_floats(position, self._column(position).to_numpy())
+                    yield from object_floats(position, self._columns[position].to_numpy())
 
     def to_numpy(self) -> np.ndarray:
         return self.frame.to_numpy()
@@ -91,10 +91,12 @@ class PandasFrame(Container):
             elif copied:
                 parts.append(self._select(positions).take(nearer_rows()).reset_index(drop=True))
             else:
-                parts += [self._blend_column(self._column(place), plan) for place in positions]
+                parts += [self._blend_column(self._columns[place], plan) for place in positions]
         frame = parts[0]
         if len(parts) > 1 or frame.ndim == 1:
-            frame = pandas.concat(parts, axis=1, ignore_index=True).iloc[:, np.argsort(order)]
+            frame = pandas.concat(parts, axis=1, ignore_index=True)
+        if order != sorted(order):
+            frame = frame.iloc[:, np.argsort(order)]
         frame.columns = self.names
         return frame
 
@@ -143,7 +145,8 @@ class PandasFrame(Container):
         """Whether a plan of copies is large, and numpy can write all of it."""
         if len(plan) * self.shape[1] < 2**18 or (plan.kept is not None and len(plan) < 1000):
             return False
-        return all(map(_is_plain, self._by_dtype))
+        large = len(self._by_dtype) == 1 or len(plan) * self.shape[1] > _SMALL
+        return large and all(map(_is_plain, self._by_dtype))
 
     @cached_property
     def _by_dtype(self) -> dict[Any, list[int]]:
@@ -165,14 +168,19 @@ class PandasFrame(Container):
     def _arrays(self, positions: list[int]) -> list[tuple[slice, np.ndarray]]:
         """Columns of one numpy dtype as 2-D arrays, with the part of `positions` in each."""
         if (key := tuple(positions)) not in self._read:
-            if self.shape[0] < _LONG or self._is_one_array(positions):
-                self._read[key] = [(slice(None), self._select(positions).to_numpy())]
-            else:
-                self._read[key] = [
-                    (slice(place, place + 1), self._column(position).to_numpy()[:, None])
-                    for place, position in enumerate(positions)
-                ]
+            self._read[key] = self._read_arrays(positions)
         return self._read[key]
+
+    def _read_arrays(self, positions: list[int]) -> list[tuple[slice, np.ndarray]]:
+        small = self.shape[0] * len(positions) <= _SMALL
+        # Selecting from a frame of several dtypes is slow if it has an array for each column.
+        whole = len(positions) == self.shape[1] or self.shape[1] > 64
+        if whole and (small or self._is_one_array(positions)):
+            return [(slice(None), self._select(positions).to_numpy())]
+        columns = [self._columns[position].to_numpy() for position in positions]
+        if small:
+            return [(slice(None), np.array(columns).T)]
+        return [(slice(place, place + 1), column[:, None]) for place, column in enumerate(columns)]
 
     def _is_one_array(self, positions: list[int]) -> bool:
         if positions[-1] - positions[0] >= len(positions):
@@ -187,8 +195,9 @@ class PandasFrame(Container):
             return self.frame.iloc[:, positions[0] : positions[-1] + 1]
         return self.frame.take(positions, axis=1)
 
-    def _column(self, position: int) -> Any:
-        return self.frame.iloc[:, position]
+    @cached_property
+    def _columns(self) -> list[Any]:
+        return [column for _, column in self.frame.items()]
 
     def _with_attrs(self, out: Any) -> Any:
         if self.frame.attrs:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array
 
 from streamsample.batch.containers.base import Block, Container
 from streamsample.batch.containers.filling import blend
@@ -33,8 +33,7 @@ class Sparse(Container):
         # Adding two matrices of positions in `values` lines up the entries of both parents:
         # the source's position is in the low bits, the partner's in the high bits, 0 if absent.
         positions = np.arange(1, len(values))
-        low = csr_array((positions, parents.indices, parents.indptr), parents.shape)
-        high = low * 2**32
+        places = csr_array((positions, parents.indices, parents.indptr), parents.shape)
         partner, fraction = new.blend
 
         def interpolate(span: slice) -> csr_array:
@@ -42,7 +41,9 @@ class Sparse(Container):
             # Many new rows share both parents, which are lined up only once.
             keys = sources.astype(np.int64) << 32 | partners
             _, firsts, pair = np.unique(keys, return_index=True, return_inverse=True)
-            both = (low[sources[firsts]] + high[partners[firsts]])[pair]
+            low, high = places[sources[firsts]], places[partners[firsts]]
+            high.data <<= 32
+            both = (low + high)[pair]
             ours, theirs = both.data & (2**32 - 1), both.data >> 32
             fractions = np.repeat(fraction[span], np.diff(both.indptr))
             if categorical:  # a value blended with itself stays as it is
@@ -57,8 +58,15 @@ class Sparse(Container):
 
         pieces = spans(len(partner), int(2**17 / max(parents.nnz / len(rows), 1)))
         kept = self.rows if plan.kept is None else self.rows[plan.kept]
-        out = vstack([kept, *run_jobs(interpolate, pieces, threaded=len(pieces) > 1)], format="csr")
-        return type(self.rows)(out).asformat(self.native.format)
+        parts = [kept, *run_jobs(interpolate, pieces, threaded=len(pieces) > 1)]
+        data, indices, lengths = (
+            np.concatenate(arrays)
+            for arrays in zip(*((p.data, p.indices, np.diff(p.indptr)) for p in parts), strict=True)
+        )
+        starts = np.zeros(len(plan) + 1, indices.dtype if len(data) < 2**31 else np.int64)
+        lengths.cumsum(out=starts[1:])
+        out = type(self.rows)((data, indices, starts), (len(plan), self.shape[1]))
+        return out.asformat(self.native.format)
 
     def blocks(self, rows: np.ndarray | None, categorical: frozenset[int]) -> Iterator[Block]:
         matrix = self._canonical(rows)
