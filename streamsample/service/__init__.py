@@ -1,0 +1,36 @@
+"""Event loops and services: late labels, threads, Kafka, and crashes that lose nothing."""
+
+from streamsample.service.errors import (
+    BadEvent,
+    CheckpointError,
+    DeliveryError,
+    SourceError,
+    TooManyRejections,
+)
+from streamsample.service.files import JsonLines
+from streamsample.service.join import Join
+from streamsample.service.kafka.relay import RelayResult, relay
+from streamsample.service.kafka.topics import Kafka
+from streamsample.service.loop import Result, run
+from streamsample.service.records import Counters, DeadLetter, Score
+from streamsample.service.shared import SharedModel, load
+
+__all__ = [
+    "BadEvent",
+    "CheckpointError",
+    "Counters",
+    "DeadLetter",
+    "DeliveryError",
+    "Join",
+    "JsonLines",
+    "Kafka",
+    "RelayResult",
+    "Result",
+    "Score",
+    "SharedModel",
+    "SourceError",
+    "TooManyRejections",
+    "load",
+    "relay",
+    "run",
+]

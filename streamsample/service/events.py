@@ -1,0 +1,140 @@
+"""From a message to an event's features, label, id and time."""
+
+from __future__ import annotations
+
+import codecs
+import math
+import re
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from time import time as wall_clock
+from typing import Any
+
+import msgspec
+
+from streamsample.service.errors import BadEvent
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
+CLOCK_SKEW = 86_400  # seconds that an event's time may lie ahead
+
+Parse = Callable[[Any], Any]
+Event = tuple[Any, Any, Any, float | None]  # x, y, id, time
+
+BLANK: Any = object()
+"""Stands for a message with nothing in it, since None is JSON's null."""
+
+_loads = msgspec.json.Decoder().decode
+_TOO_DEEP = f"nested more than {MAX_DEPTH} deep"
+_NOT_FINITE = re.compile(rb"[:,\[]\s*-?(NaN|Infinity)\b")
+
+
+def decode(message: bytes, loads: Callable[[bytes], Any] = _loads) -> Any:
+    """The JSON value in a message, or `BLANK`."""
+    if len(message) > MAX_BYTES:
+        raise BadEvent(f"longer than {MAX_BYTES:,} bytes")
+    try:
+        return loads(message)
+    except RecursionError:
+        raise BadEvent(_TOO_DEEP) from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        if message.startswith(codecs.BOM_UTF8):
+            return decode(message.lstrip(codecs.BOM_UTF8), loads)
+        if not message.strip():
+            return BLANK
+        if _NOT_FINITE.search(message):
+            raise BadEvent("holds NaN or infinity") from None
+        raise BadEvent(f"not a JSON object on one line: {error}") from None
+
+
+def is_json(message: bytes) -> bool:
+    """Whether a line that has no ending yet is whole all the same."""
+    try:
+        decode(message)
+    except BadEvent:
+        return False
+    return True
+
+
+class EventReader:
+    """Splits messages by the names of their special fields."""
+
+    def __init__(
+        self, label: str, id: str | None = None, time: str | None = None, parse: Parse | None = None
+    ) -> None:
+        if not isinstance(label, str):
+            raise TypeError(f"label must name a field, got {label!r:.80}; a function goes in parse")
+        self.label, self.id, self.time, self.parse = label, id, time, parse
+
+    def read(self, message: Any) -> Event | None:
+        """The event in a message, or None if it is blank or `parse` skips it."""
+        fields = decode(message) if type(message) is bytes else BLANK
+        if type(fields) is not dict or self.parse:
+            fields = self._fields(message, fields)
+            if fields is None:
+                return None
+        y = fields.pop(self.label, None)
+        id = time = None
+        if self.id is not None and (id := fields.pop(self.id, None)) is None:
+            raise BadEvent(f"no id in field {self.id!r}")
+        if self.time is not None:
+            time = seconds(fields.pop(self.time, None) or 0)  # without one, the clock stays put
+        return fields, y, id, time
+
+    def _fields(self, message: Any, value: Any) -> dict[Any, Any] | None:
+        """A flat dict that is ours to change, from anything but a plain JSON object."""
+        if isinstance(message, str):
+            value = decode(message.encode(errors="surrogatepass"))
+        elif type(message) is not bytes:
+            value = message
+        if value is BLANK:
+            return None
+        if self.parse:
+            _check_depth(value)
+            try:
+                value = self.parse(value)
+            except Exception as error:
+                raise BadEvent(f"parse raised {error!r:.200}") from error
+            if value is None:
+                return None
+        if isinstance(value, dict | Mapping):
+            return dict(value)
+        if isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], dict | Mapping):
+            if self.label in value[0]:
+                raise BadEvent(f"a feature is called {self.label!r}; give label another name")
+            return {**value[0], self.label: value[1]}
+        raise BadEvent(f"not a JSON object but {type(value).__name__}; parse can reshape it")
+
+
+def seconds(time: Any) -> float:
+    """Seconds since 1970, from those, a datetime or ISO 8601 text. UTC unless it says otherwise."""
+    try:
+        moment = datetime.fromisoformat(time) if isinstance(time, str) else time
+        if isinstance(moment, datetime):
+            moment = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        # One time far ahead would expire all that waits, and stop the clock for good.
+        if 0 <= moment <= wall_clock() + CLOCK_SKEW:
+            return float(moment)
+    except (TypeError, ValueError):
+        pass
+    raise BadEvent(f"time {time!r:.80} is not a past moment in ISO 8601 or seconds since 1970")
+
+
+def read_rate(header: bytes | None) -> float:
+    """The rate at which a relay passed a message on; 1 if none has."""
+    try:
+        if 0 < (rate := 1.0 if header is None else float(header)) < math.inf:
+            return rate
+    except ValueError:
+        pass
+    raise BadEvent(f"its rate header {header!r:.80} is not a number above 0")
+
+
+def _check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        nests = [v.values() if type(v) is dict else v for v in level if type(v) in (dict, list)]
+        if not nests:
+            return
+        level = [inner for nest in nests for inner in nest]
+    raise BadEvent(_TOO_DEEP)

@@ -1,0 +1,155 @@
+"""The learner's side of Kafka: all the partitions, from the offsets in its checkpoint."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from heapq import heappop, heappush
+from time import time as wall_clock
+from typing import Any
+
+from streamsample.service.errors import SourceError
+from streamsample.service.kafka.client import Connection, Offsets, Partition, rate_header, where
+from streamsample.service.streams import BATCH, Batch, Reader
+
+MOST_HELD = 256 << 20  # bytes of messages that wait for a slower partition
+OVERHEAD = 400  # bytes that Python needs to hold one
+
+
+def _starts(connection: Connection, position: dict[str, Any] | None) -> Offsets:
+    """Where to begin in each partition. Offsets of topics that are not read now are kept."""
+    starts: Offsets = dict(position["offsets"]) if position else {}
+    if position and position["cluster"] != connection.cluster:
+        connection.report_gap(f"the checkpoint is from another cluster, {position['cluster']!r}")
+        starts = {}
+    known_topics = {topic for topic, _ in starts}
+    for (topic, number), (low, high) in connection.bounds.items():
+        if topic not in known_topics:
+            start = high if connection.starts_at_end else low
+        elif not low <= (start := starts.get((topic, number), 0)) <= high:
+            connection.report_gap(
+                f"{topic}[{number}] goes on at offset {start:,}, but holds {low:,} to {high:,}, "
+                + ("so messages are past retention" if start < low else "so it was made anew")
+            )
+            start = low
+        starts[topic, number] = start
+    return starts
+
+
+class TopicReader(Reader):
+    """Reads in the order in which the client fetches."""
+
+    def __init__(self, connection: Connection, position: dict[str, Any] | None, follow: bool):
+        self._connection, self._follow = connection, follow
+        self._assigned: set[Partition] = set()
+        try:
+            connection.fetched = _starts(connection, position)
+        except SourceError:
+            self.close()
+            raise
+
+    def position(self) -> dict[str, Any]:
+        return {"cluster": self._connection.cluster, "offsets": list(self._offsets().items())}
+
+    def close(self) -> None:
+        self._connection.consumer.close()
+
+    def read(self, most: int) -> Batch | None:
+        connection = self._connection
+        if added := set(connection.partitions) - self._assigned:
+            starts = {partition: connection.fetched.setdefault(partition, 0) for partition in added}
+            connection.consumer.incremental_assign(connection.as_list(starts))
+            self._assigned |= added
+        if not self._follow and connection.reached_ends(self._offsets()):
+            return None
+        messages, times = self._next(most)
+        cls = connection.kafka.Message
+        headers = list(map(cls.headers, messages))
+        return Batch(
+            [message.value() or b"" for message in messages],  # a tombstone is a blank
+            lambda index: where(messages[index]),
+            list(map(rate_header, headers)) if any(headers) else None,
+            times,
+        )
+
+    def _offsets(self) -> Offsets:
+        return self._connection.fetched
+
+    def _next(self, most: int) -> tuple[list[Any], list[float] | None]:
+        return self._connection.fetch(most), None
+
+
+@dataclass(slots=True)
+class Lane:
+    """One partition's part of the messages that are held."""
+
+    time: float = -math.inf  # of its last; it never falls, so the partition keeps its order
+    size: int = 0
+    next_offset: int = 0
+    paused: bool = False
+
+
+class MergingReader(TopicReader):
+    """Reads all partitions in order of time.
+
+    While catching up, the client may run days ahead in one topic. The join would then expire
+    events, or give them the default label, whose real labels lie unread in another.
+    """
+
+    def __init__(self, connection: Connection, position: dict[str, Any] | None, follow: bool):
+        super().__init__(connection, position, follow)
+        self._held: list[tuple[float, Partition, int, Any]] = []  # a heap
+        self._lanes: defaultdict[Partition, Lane] = defaultdict(Lane)
+
+    def _offsets(self) -> Offsets:
+        behind = {p: lane.next_offset for p, lane in self._lanes.items() if lane.size}
+        return self._connection.fetched | behind
+
+    def _next(self, most: int) -> tuple[list[Any], list[float] | None]:
+        held, horizon = self._held, self._horizon()
+        if not held or held[0][0] > horizon:
+            self._hold(self._connection.fetch(BATCH))
+            horizon = self._horizon()
+        messages: list[Any] = []
+        times = []
+        while held and held[0][0] <= horizon and len(messages) < most:
+            time, partition, offset, message = heappop(held)
+            lane = self._lanes[partition]
+            lane.next_offset = offset + 1
+            lane.size -= len(message) + OVERHEAD
+            messages.append(message)
+            times.append(time)
+        self._throttle()
+        return messages, times
+
+    def _hold(self, messages: list[Any]) -> None:
+        now = wall_clock()
+        for message in messages:
+            partition, offset = (message.topic(), message.partition()), message.offset()
+            lane, time = self._lanes[partition], message.timestamp()[1] / 1000
+            if time > lane.time:
+                lane.time = min(time, now)
+            if not lane.size:
+                lane.next_offset = offset
+            lane.size += len(message) + OVERHEAD
+            heappush(self._held, (lane.time, partition, offset, message))
+
+    def _horizon(self) -> float:
+        """The time up to which nothing is left unfetched."""
+        connection, horizon = self._connection, math.inf
+        for partition in self._assigned:
+            end_at_start = connection.bounds.get(partition, (0, 0))[1]
+            end = max(end_at_start, connection.span(partition, cached=True)[1])
+            if connection.fetched[partition] < end:
+                horizon = min(horizon, self._lanes[partition].time)
+        return horizon
+
+    def _throttle(self) -> None:
+        """Pause the partitions that are far ahead. Resuming takes a second, so do it early."""
+        consumer, most = self._connection.consumer, MOST_HELD / len(self._assigned)
+        for partition, lane in self._lanes.items():
+            if lane.paused != (lane.size > (most / 2 if lane.paused else most)):
+                lane.paused = not lane.paused
+                switch = consumer.pause if lane.paused else consumer.resume
+                switch(self._connection.as_list({partition: 0}))

@@ -1,0 +1,111 @@
+"""What a service gives out: scores, dead letters and counters."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from streamsample.core.labels import Label
+
+LONGEST_QUOTE = 65_536  # even when every byte is escaped, a dead letter fits in a Kafka message
+
+
+@dataclass(slots=True)
+class Score:
+    """A prediction for one event.
+
+    Attributes
+    ----------
+    id
+        The event's id. In a loop without ids, its position in the source.
+    decision
+        The class under the desired mix, which favours the rare classes.
+    probabilities
+        By class, calibrated to the real stream. Empty if the model has none to give.
+
+    Examples
+    --------
+    >>> Score("a7", True, {False: 0.9, True: 0.1}).to_dict()
+    {'id': 'a7', 'decision': True, 'probabilities': {'false': 0.9, 'true': 0.1}}
+    """
+
+    id: Any
+    decision: Label
+    probabilities: dict[Label, float]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The score as it is written to JSON, where a key must be text."""
+        probabilities = {
+            str(label).lower() if isinstance(label, bool) else str(label): float(p)
+            for label, p in self.probabilities.items()
+        }
+        return {"id": self.id, "decision": self.decision, "probabilities": probabilities}
+
+
+@dataclass(slots=True)
+class DeadLetter:
+    """An event that was rejected.
+
+    Attributes
+    ----------
+    reason
+        What is wrong with it.
+    position
+        Where it is: ``"events.jsonl:12"``, ``"payments[0]@345"`` or ``"item 7"``.
+    event
+        The message as it came.
+    """
+
+    reason: str
+    position: str
+    event: Any
+
+    def to_dict(self) -> dict[str, Any]:
+        """The letter as it is written to JSON, with the event's first 64 KiB as text."""
+        event = self.event
+        if not isinstance(event, bytes):
+            event = (event if isinstance(event, str) else repr(event)).encode(errors="replace")
+        quote = event[:LONGEST_QUOTE].decode(errors="backslashreplace").rstrip("\r\n")
+        return {"reason": self.reason, "position": self.position, "event": quote}
+
+
+@dataclass(slots=True)
+class Counters:
+    """What has happened to the events since the model was new, across restarts.
+
+    Attributes
+    ----------
+    learned
+        Labelled events given to the model, whether or not its sampler then kept them.
+    scored
+        Predictions made.
+    rejected
+        Bad events.
+    waiting
+        Events and labels that are in the join now.
+    repeated
+        Events and labels that were ignored because their id had come before.
+    defaulted
+        Events that got the default label. They count as learned too.
+    expired_events, expired_labels
+        Those that reached `max_age` alone and were dropped.
+    late_labels
+        Labels that came after their event had expired or got the default.
+    overflowed
+        Events and labels that were dropped before their time, to stay within `max_size`.
+    """
+
+    learned: int = 0
+    scored: int = 0
+    rejected: int = 0
+    waiting: int = 0
+    repeated: int = 0
+    defaulted: int = 0
+    expired_events: int = 0
+    expired_labels: int = 0
+    late_labels: int = 0
+    overflowed: int = 0
+
+    def __str__(self) -> str:
+        counts = [f"{n:,} {name.replace('_', ' ')}" for name, n in asdict(self).items() if n]
+        return ", ".join(counts) or "no events"

@@ -1,0 +1,75 @@
+"""What the loops ask of a source and of a sink."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from streamsample.service.records import DeadLetter, Score
+
+BATCH = 1_000  # the most messages that are read at once
+PAUSE = 0.1  # seconds that a read waits for news, so that a stop is noticed
+
+
+@dataclass(slots=True)
+class Batch:
+    """Messages in order. The other fields go by index."""
+
+    messages: Iterable[Any] = ()
+    where: Callable[[int], str] = str
+    rates: Sequence[bytes | None] | None = None  # a relay's header, unread
+    times: Sequence[float] | None = None
+
+
+class Reader(ABC):
+    @abstractmethod
+    def read(self, most: int) -> Batch | None:
+        """The next messages, none after a short wait, or None at the end."""
+
+    @abstractmethod
+    def position(self) -> Any:
+        """Plain data from which a new reader goes on after the last batch."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class Writer:
+    """Hands records to a function. Subclasses write them somewhere."""
+
+    def __init__(self, write: Callable[[Any], object]) -> None:
+        self.write = write
+
+    def flush(self) -> None:
+        """Return once all that was written is safe."""
+
+    def close(self) -> None:
+        pass
+
+
+class Stream(ABC):
+    """A place that serves as a source and as a sink."""
+
+    _kind: str  # names its position in a checkpoint
+
+    @abstractmethod
+    def _reader(self, position: Any, in_order: bool) -> Reader:
+        """`in_order` asks for messages by time, if the stream has several parts."""
+
+    @abstractmethod
+    def _writer(self) -> Writer: ...
+
+    @abstractmethod
+    def _overlaps(self, other: object) -> bool:
+        """Whether what is written to `other` would be read from here."""
+
+
+_encoder = msgspec.json.Encoder(enc_hook=lambda v: v.item() if hasattr(v, "item") else str(v))
+
+
+def encode(record: Score | DeadLetter) -> bytes:
+    return _encoder.encode(record.to_dict())

@@ -1,0 +1,144 @@
+import codecs
+import gzip
+import json
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from streamsample.service import JsonLines, SharedModel, SourceError, files, run
+from streamsample.service.events import MAX_BYTES
+from tests.service.helpers import Recorder, as_lines, fraud_model, payments, wait_until
+
+EVENTS = payments(60)
+EXAMPLES = [({"a": e["a"], "b": e["b"]}, e["y"]) for e in EVENTS]
+CLEAN = as_lines(EVENTS)
+
+FORMS = {
+    "clean": CLEAN,
+    "crlf": CLEAN.replace(b"\n", b"\r\n"),
+    "cr": CLEAN.replace(b"\n", b"\r"),
+    "bom": codecs.BOM_UTF8 + CLEAN,
+    "bom on a blank line": codecs.BOM_UTF8 + b"\r\n" + CLEAN,
+    "joined files with boms": CLEAN.replace(b"{", codecs.BOM_UTF8 + b"{"),
+    "blank lines": b"\n" + CLEAN.replace(b"\n", b"\n\n \t\r\n"),
+    "no last newline": CLEAN.rstrip(),
+}
+
+
+@pytest.mark.parametrize("block", [7, 100, files.BLOCK])
+@pytest.mark.parametrize("form", FORMS)
+def test_ordinary_files_read_like_a_clean_one(form, block, file, checkpoint, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK", block)
+    file.write_bytes(FORMS[form])
+    for _ in range(2):
+        result = run(Recorder(), JsonLines(file), checkpoint=checkpoint)
+        assert (result.model.examples, result.rejected) == (EXAMPLES, 0)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [(CLEAN.decode().encode("utf-16"), "is UTF-16"), (gzip.compress(CLEAN), "is compressed")],
+    ids=["utf-16", "gzip"],
+)
+def test_other_encodings_are_named(data, cause, file):
+    file.write_bytes(data)
+    with pytest.raises(SourceError, match=cause):
+        run(Recorder(), file)
+
+
+def test_an_open_file_is_an_iterable(file):
+    file.write_bytes(gzip.compress(CLEAN))
+    with gzip.open(file) as lines:
+        assert run(Recorder(), lines).model.examples == EXAMPLES
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n"])
+def test_positions_are_line_numbers_across_restarts(ending, file, checkpoint):
+    letters, lines = [], [b"", b"bad", b'{"a": 1, "y": 0}']
+    for copies in (1, 2):
+        file.write_bytes(ending.join(lines * copies))
+        run(Recorder(), file, checkpoint=checkpoint, dead_letters=letters.append)
+    assert [letter.position for letter in letters] == [f"{file}:2", f"{file}:5"]
+
+
+def test_a_huge_line_is_stepped_over_without_being_held(file, checkpoint):
+    file.write_bytes(CLEAN + b"x" * (20 * MAX_BYTES) + b"\n" + CLEAN)
+    tracemalloc.start()
+    run(Recorder(), file, checkpoint=checkpoint)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * MAX_BYTES
+    result = run(Recorder(), file, checkpoint=checkpoint)
+    assert (result.learned, result.rejected) == (120, 1)
+
+
+def test_a_half_written_last_line_is_reported_once_and_learned_when_whole(file, checkpoint):
+    file.write_bytes(CLEAN[:-9])
+    for _ in range(2):
+        result = run(Recorder(), file, checkpoint=checkpoint)
+        assert (result.learned, result.rejected) == (59, 1)
+    file.write_bytes(CLEAN)
+    assert run(Recorder(), file, checkpoint=checkpoint).model.examples == EXAMPLES
+
+
+def test_a_file_may_move_and_grow(file, checkpoint):
+    file.write_bytes(as_lines(EVENTS[:25]))
+    run(Recorder(), file, checkpoint=checkpoint)
+    moved = file.with_name("moved.jsonl")
+    moved.write_bytes(CLEAN)
+    assert run(Recorder(), moved, checkpoint=checkpoint).model.examples == EXAMPLES
+
+
+@pytest.mark.parametrize(
+    "other",
+    [as_lines(EVENTS[:9]), as_lines(payments(99, seed=5)), CLEAN.replace(b'"b": 3', b'"b": 4')],
+    ids=["shorter", "longer", "edited"],
+)
+def test_a_replaced_file_stops_the_run_unless_gaps_are_allowed(other, file, checkpoint):
+    file.write_bytes(CLEAN)
+    run(Recorder(), file, checkpoint=checkpoint)
+    saved = checkpoint.read_bytes()
+    file.write_bytes(other)
+    with pytest.raises(SourceError, match="replaced"):
+        run(Recorder(), file, checkpoint=checkpoint)
+    assert checkpoint.read_bytes() == saved
+    for _ in range(2):
+        result = run(Recorder(), JsonLines(file, allow_gaps=True), checkpoint=checkpoint)
+        assert result.learned == 60 + other.count(b"\n")
+
+
+def test_follow_waits_for_whole_lines_and_through_a_rotation(file):
+    shared, stop = SharedModel(Recorder()), threading.Event()
+    file.write_bytes(CLEAN[:-9])
+    with ThreadPoolExecutor() as pool:
+        try:
+            job = pool.submit(run, shared, JsonLines(file, follow=True, allow_gaps=True), stop=stop)
+            wait_until(lambda: shared.counters.learned == 59)
+            with file.open("ab") as out:
+                out.write(CLEAN[-9:])
+            file.rename(file.with_suffix(".old"))
+            file.write_bytes(as_lines(EVENTS[5:9]))
+            wait_until(lambda: shared.counters.learned == 64)
+        finally:
+            stop.set()
+    assert job.result().model.examples == EXAMPLES + EXAMPLES[5:9]
+    assert job.result().rejected == 0
+
+
+def test_file_sinks_append_json_lines(file, tmp_path):
+    scores, letters = tmp_path / "scores.jsonl", tmp_path / "dead.jsonl"
+    scores.write_bytes(b'{"cut sh')
+    file.write_bytes(b'{"id": "p1", "a": 1}\r\n\xff"bad\r\n')
+    run(fraud_model(), file, id="id", scores=JsonLines(scores), dead_letters=letters)
+    score = json.loads(scores.read_text().splitlines()[1])
+    assert (score["id"], score["probabilities"].keys()) == ("p1", {"0", "1"})
+    letter = json.loads(letters.read_text())
+    assert (letter["position"], letter["event"]) == (f"{file}:2", '\\xff"bad')
+
+
+def test_the_source_cannot_be_a_sink(file):
+    file.write_bytes(CLEAN)
+    with pytest.raises(ValueError, match="is the source"):
+        run(Recorder(), file, dead_letters=file)

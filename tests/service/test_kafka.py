@@ -1,0 +1,155 @@
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+
+from streamsample.service import DeliveryError, Join, Kafka, SharedModel, SourceError, load, run
+from streamsample.service.kafka import reader
+from streamsample.service.kafka.client import RATE_HEADER
+from tests.service.helpers import Recorder, fraud_model, payments, wait_until
+
+
+def numbered(numbers):
+    return [{"n": n, "y": n % 2} for n in numbers]
+
+
+def learned(result):
+    return sorted(x["n"] for x, _ in result.model.examples)
+
+
+def test_there_is_no_default_address_and_no_password_in_the_repr():
+    with pytest.raises(ValueError, match="no default address"):
+        Kafka("events", {})
+    assert "secret" not in repr(Kafka("t", {"bootstrap.servers": "b", "sasl.password": "secret"}))
+
+
+def test_the_config_reaches_the_client(broker):
+    with pytest.raises(Exception, match=r"no\.such\.setting"):
+        run(Recorder(), broker.kafka("unused", {"no.such.setting": 1}))
+
+
+def test_a_missing_topic_is_named(own_mock):
+    with pytest.raises(SourceError, match="topic 'typo'"):
+        run(Recorder(), own_mock.kafka("typo"))
+
+
+def test_offsets_come_from_the_checkpoint_and_a_topic_may_be_added(broker, checkpoint):
+    first, second = broker.topic(), broker.topic()
+    broker.send(first, numbered(range(50)))
+    broker.send(second, numbered(range(80, 99)))
+    assert run(Recorder(), broker.kafka(first), checkpoint=checkpoint).learned == 50
+    broker.send(first, numbered(range(50, 80)))
+    result = run(Recorder(), broker.kafka([first, second]), checkpoint=checkpoint)
+    assert learned(result) == list(range(99))
+
+
+def test_latest_skips_the_past_only_on_the_first_run(broker, checkpoint):
+    topic = broker.topic()
+    source = broker.kafka(topic, {"auto.offset.reset": "latest"})
+    for numbers in (range(10), range(10, 20)):
+        broker.send(topic, numbered(numbers))
+        result = run(Recorder(), source, checkpoint=checkpoint)
+    assert learned(result) == list(range(10, 20))
+
+
+def test_scores_and_dead_letters_go_to_topics(broker):
+    events, scores, letters = (broker.topic() for _ in range(3))
+    broker.send(events, [{"id": 7, "a": 1}, None, b"", b"\x80\x04pickle"], partition=2)
+    broker.send(events, [{"id": 7, "y": 1}], partition=2, headers={RATE_HEADER: "nan"})
+    sinks = {"scores": broker.kafka(scores), "dead_letters": broker.kafka(letters)}
+    assert run(fraud_model(), broker.kafka(events), id="id", **sinks).rejected == 2
+    [score] = broker.read(scores)
+    assert score.key() == b"7"
+    assert json.loads(score.value()).keys() == {"id", "decision", "probabilities"}
+    positions = sorted(json.loads(m.value())["position"] for m in broker.read(letters))
+    assert positions == [f"{events}[2]@3", f"{events}[2]@4"]
+
+
+def test_a_full_producer_queue_is_waited_for(broker):
+    topic = broker.topic()
+    sink = broker.kafka(topic, {"queue.buffering.max.messages": 20, "linger.ms": 0})
+    run(Recorder(), payments(100), scores=sink)
+    assert len(broker.read(topic)) == 100
+
+
+def test_while_catching_up_no_event_is_defaulted_whose_label_is_unread(broker, monkeypatch):
+    held, hold = [], reader.MergingReader._hold
+
+    def watch(self, messages):
+        hold(self, messages)
+        held.append(len(self._held))
+
+    monkeypatch.setattr(reader.MergingReader, "_hold", watch)
+    monkeypatch.setattr(reader, "MOST_HELD", 8 * 1_000 * reader.OVERHEAD)
+    events, labels, frauds = broker.topic(), broker.topic(), range(0, 12_000, 10)
+    messages = [{"id": n, "n": n} for n in range(12_000)]
+    broker.send(events, messages, timestamp=lambda n: 1 + 1_000 * n)
+    for n in frauds[::4]:  # each 30 s after its event, in batches so small that they come slowly
+        messages = [{"id": n + 10 * i, "y": 1} for i in range(4)]
+        broker.send(labels, messages, timestamp=lambda i, n=n: 1_000 * (n + 10 * i + 30))
+    source = broker.kafka([events, labels], {"max.partition.fetch.bytes": 100})
+    result = run(Recorder(), source, id="id", join=Join(timedelta(minutes=1), default_label=0))
+    assert [x["n"] for x, y in result.model.examples if y] == list(frauds)
+    assert result.counters.defaulted + result.counters.waiting == 10_800
+    assert (result.counters.waiting < 60, result.counters.repeated) == (True, 0)
+    assert max(held) < 9_000
+
+
+def test_a_followed_topic_is_read_as_it_grows(broker):
+    topic, shared, stop = broker.topic(), SharedModel(Recorder()), threading.Event()
+    with ThreadPoolExecutor() as pool:
+        try:
+            job = pool.submit(run, shared, broker.kafka(topic, follow=True), id="id", stop=stop)
+            for n in range(3):  # the other partitions stay silent, and must not hold this one up
+                broker.send(topic, [{"id": n, "n": n, "y": 0}], partition=n)
+                wait_until(lambda n=n: shared.counters.learned == n + 1)
+        finally:
+            stop.set()
+    assert learned(job.result()) == [0, 1, 2]
+
+
+def test_offsets_past_retention_stop_the_run_unless_gaps_are_allowed(own_mock, checkpoint, caplog):
+    topic = own_mock.topic()
+    own_mock.send(topic, numbered(range(20)))
+    run(Recorder(), own_mock.kafka(topic), checkpoint=checkpoint)
+    own_mock.overfill(topic)
+    with pytest.raises(SourceError, match=r"\[0\] goes on at offset 5, .* past retention"):
+        run(Recorder(), own_mock.kafka(topic), checkpoint=checkpoint)
+    result = run(Recorder(), own_mock.kafka(topic, allow_gaps=True), checkpoint=checkpoint)
+    assert 20 < result.learned < 28
+    assert [n for n in learned(result) if n >= 0] == list(range(20))
+    assert "past retention" in caplog.text
+
+
+def test_offsets_from_another_cluster_are_refused(broker, own_mock, checkpoint):
+    run(Recorder(), broker.kafka(broker.topic()), checkpoint=checkpoint)
+    with pytest.raises(SourceError, match="another cluster"):
+        run(Recorder(), own_mock.kafka(own_mock.topic()), checkpoint=checkpoint)
+
+
+def test_a_broker_that_goes_away_ends_the_run_with_all_saved(own_mock, checkpoint):
+    topic = own_mock.topic()
+    own_mock.send(topic, numbered(range(40)))
+    source = own_mock.kafka(topic, follow=True, timeout=1.5)
+    with SharedModel(Recorder(), checkpoint) as shared, ThreadPoolExecutor() as pool:
+        job = pool.submit(run, shared, source)
+        wait_until(lambda: shared.counters.learned == 40)
+        own_mock.close()
+        with pytest.raises(SourceError, match="does not answer"):
+            job.result(60)
+        assert load(checkpoint).counters.learned == 40
+
+
+def test_scores_that_are_not_delivered_are_not_checkpointed_past(own_mock, checkpoint):
+    sink = own_mock.kafka(own_mock.topic(), timeout=1)
+
+    def source():
+        yield from payments(10)
+        own_mock.close()
+        yield from payments(5)
+
+    with pytest.raises(DeliveryError, match="timed out"):
+        run(Recorder(), source(), checkpoint=checkpoint, checkpoint_every=10, scores=sink)
+    assert load(checkpoint).counters.learned == 10

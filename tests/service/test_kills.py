@@ -1,0 +1,107 @@
+"""Twenty `kill -9`s at random moments, every other one in the midst of a checkpoint write."""
+
+import json
+import os
+import random
+import time
+from collections import Counter
+from itertools import count
+
+from streamsample.service import Join, JsonLines, load, run
+from tests.service.helpers import (
+    Recorder,
+    as_lines,
+    fraud_model,
+    payments,
+    predictions,
+    processes,
+    start,
+    with_late_labels,
+)
+
+KILLS = 20
+
+
+def victim(job, args, events_first, in_a_write, ready):
+    """Tell the parent when to kill. The run is slowed from then on, so that it cannot end first."""
+    events, syncs, real_sync = count(1), count(), os.fsync
+
+    def parse(event):
+        if next(events) >= events_first and not in_a_write:
+            ready.send(None) if next(syncs) == 0 else time.sleep(0.0001)
+        return event
+
+    def sync(descriptor):
+        # Before the draft is safe, or between its rename and the sync of the folder.
+        if next(events) >= events_first and next(syncs) == 2 + events_first % 3:
+            ready.send(None)
+            time.sleep(60)
+        real_sync(descriptor)
+
+    if in_a_write:
+        os.fsync = sync
+    job(*args, parse=parse)
+
+
+def kill_repeatedly(job, checkpoint, *args):
+    rng, progress, drafts = random.Random(0), [], 0
+    for kill in range(KILLS):
+        heard, ready = processes.Pipe(duplex=False)
+        child = start(victim, job, (checkpoint, *args), rng.randrange(50, 250), kill % 2, ready)
+        assert heard.poll(60)
+        time.sleep(rng.random() / 100)
+        child.kill()
+        child.join()
+        assert child.exitcode != 0
+        drafts += checkpoint.with_name(f"{checkpoint.name}.tmp").exists()
+        progress.append(load(checkpoint).counters.scored)
+    assert drafts and len(set(progress)) > KILLS // 2
+
+
+def from_file(checkpoint, file, scores, **options):
+    join = Join(max_age=100, default_label=0)
+    options |= {"checkpoint": checkpoint, "checkpoint_every": 40, "scores": scores}
+    return run(fraud_model(), JsonLines(file), id="id", join=join, **options)
+
+
+def test_from_a_file_the_model_ends_as_if_it_had_never_been_killed(checkpoint, file, tmp_path):
+    messages = list(with_late_labels(payments(9_000), delay=60))
+    messages[::97] = ["junk"] * len(messages[::97])
+    file.write_bytes(as_lines(messages))
+    scores, unkilled_scores = tmp_path / "scores.jsonl", []
+
+    kill_repeatedly(from_file, checkpoint, file, scores)
+    killed = from_file(checkpoint, file, scores)
+    unkilled = from_file(None, file, unkilled_scores.append)
+
+    assert predictions(killed.model) == predictions(unkilled.model)
+    assert killed.counters == unkilled.counters
+    assert killed.learned > 8_000
+    published = {line for line in scores.read_text().splitlines() if line.endswith("}}")}
+    in_order = sorted(map(json.loads, published), key=lambda score: score["id"])
+    assert in_order == [score.to_dict() for score in unkilled_scores]
+
+
+def from_kafka(checkpoint, source, id, **options):
+    options |= {"checkpoint": checkpoint, "checkpoint_every": 40, "scores": lambda score: None}
+    return run(Recorder(), source, id=id, **options)
+
+
+def test_from_kafka_each_event_is_learned_exactly_once(checkpoint, broker):
+    topic = broker.topic()
+    broker.send(topic, [{"n": n, "y": n % 2} for n in range(9_000)])
+    kill_repeatedly(from_kafka, checkpoint, broker.kafka(topic), None)
+    result = from_kafka(checkpoint, broker.kafka(topic), None)
+    assert Counter(x["n"] for x, _ in result.model.examples) == Counter(range(9_000))
+
+
+def test_from_kafka_with_labels_in_another_topic_too(checkpoint, broker):
+    topics = [broker.topic(), broker.topic()]
+    broker.send(topics[0], [{"id": n, "n": n} for n in range(4_500)], timestamp=lambda n: 1 + n)
+    broker.send(topics[1], [{"id": n, "y": n % 2} for n in range(4_500)], timestamp=lambda n: 9 + n)
+    kill_repeatedly(from_kafka, checkpoint, broker.kafka(topics), "id")
+    result = from_kafka(checkpoint, broker.kafka(topics), "id")
+    assert sorted((x["n"], y) for x, y in result.model.examples) == [
+        (n, n % 2) for n in range(4_500)
+    ]
+    assert result.counters.repeated == 0  # the join had nothing to hide

@@ -1,0 +1,172 @@
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from streamsample.service import Join, JsonLines, SharedModel, SourceError, load, loop, run
+from tests.service.helpers import (
+    Recorder,
+    as_lines,
+    fraud_model,
+    payments,
+    predictions,
+    processes,
+    start,
+)
+
+EVENTS = payments(500)
+
+
+def test_the_loop_trains_the_model_as_a_plain_for_loop_would():
+    plain = fraud_model()
+    for event in EVENTS:
+        plain.learn_one({"a": event["a"], "b": event["b"]}, event["y"])
+    for scores in (None, lambda score: None):
+        assert predictions(run(fraud_model(), EVENTS, scores=scores).model) == predictions(plain)
+
+
+def test_an_event_is_scored_before_it_is_learned_and_before_the_next_is_read():
+    model, seen = Recorder(), []
+
+    def source():
+        for i, event in enumerate([{"a": 1, "y": 0}, {"a": 1}, {"a": 1, "y": 1}]):
+            assert len(seen) == i
+            yield event
+
+    run(model, source(), scores=lambda score: seen.append((score.id, set(score.probabilities))))
+    assert seen == [("item 0", set()), ("item 1", {0}), ("item 2", {0})]
+
+
+@pytest.mark.parametrize("kind", ["file", "iterable"])
+def test_it_saves_every_so_many_events(kind, file, checkpoint):
+    file.write_bytes(as_lines(EVENTS))
+    saved = []
+
+    def look(score):
+        saved.append(load(checkpoint).counters.learned if checkpoint.exists() else 0)
+
+    source = file if kind == "file" else EVENTS
+    run(fraud_model(), source, checkpoint=checkpoint, checkpoint_every=70, scores=look)
+    assert saved == [i // 70 * 70 for i in range(500)]
+
+
+def test_a_slow_stream_is_saved_by_the_clock_and_logged(checkpoint, monkeypatch, caplog):
+    monkeypatch.setattr(loop, "SAVE_INTERVAL", -1)
+    with caplog.at_level(logging.INFO, "streamsample.service"):
+        run(Recorder(), EVENTS, checkpoint=checkpoint)
+    assert caplog.text.count("So far") > 2
+    assert caplog.messages[-1] == "So far: 500 learned"
+
+
+def test_an_iterable_resumes_if_it_is_the_same_and_is_new_events_if_not(checkpoint):
+    whole = predictions(run(fraud_model(), EVENTS).model)
+    for part in (EVENTS[:100], [], iter(EVENTS[:300]), EVENTS[300:], EVENTS[300:]):
+        result = run(fraud_model(), part, checkpoint=checkpoint)
+    assert (result.learned, predictions(result.model)) == (500, whole)
+    with pytest.raises(SourceError, match="not clear where"):
+        run(fraud_model(), EVENTS[300:400], checkpoint=checkpoint)
+    assert run(fraud_model(), EVENTS[300:], checkpoint=checkpoint).learned == 500
+
+
+def test_a_source_that_fails_has_its_events_saved(checkpoint):
+    def source():
+        yield from EVENTS[:123]
+        raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        run(Recorder(), source(), checkpoint=checkpoint)
+    assert load(checkpoint).counters.learned == 123
+    assert len(run(Recorder(), EVENTS, checkpoint=checkpoint).model.examples) == 500
+
+
+def test_a_sink_that_fails_loses_no_score_and_no_event_is_learned_twice(checkpoint):
+    ids = []
+
+    def fragile(score):
+        if len(ids) == 130:
+            raise OSError
+        ids.append(score.id)
+
+    with pytest.raises(OSError), SharedModel(Recorder(), checkpoint) as shared:
+        run(shared, EVENTS, checkpoint_every=100, scores=fragile)
+    result = run(Recorder(), EVENTS, checkpoint=checkpoint, scores=lambda s: ids.append(s.id))
+    assert ids == [f"item {i}" for i in (*range(130), *range(100, 500))]
+    assert len(result.model.examples) == 500
+
+
+def test_each_kind_of_source_keeps_its_own_position(file, checkpoint):
+    file.write_bytes(as_lines(EVENTS))
+    for source in (file, EVENTS[:7]) * 2:
+        result = run(Recorder(), source, checkpoint=checkpoint)
+    assert result.learned == 507
+
+
+def run_until_signalled(file, checkpoint, ready):
+    def blocked_source():
+        yield from EVENTS
+        threading.Event().wait()
+
+    def note(score):
+        if len(model.examples) == len(EVENTS):
+            ready.set()
+
+    model = Recorder()
+    source = JsonLines(file, follow=True) if file else blocked_source()
+    run(model, source, checkpoint=checkpoint, scores=note)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows cannot send these signals")
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("kind", ["file", "iterable"])
+def test_a_signal_ends_a_waiting_loop_cleanly(kind, number, file, checkpoint):
+    file.write_bytes(as_lines(EVENTS))
+    ready = processes.Event()
+    child = start(run_until_signalled, file if kind == "file" else None, checkpoint, ready)
+    assert ready.wait(60)
+    child.join(0.1)  # lets it get to its wait
+    os.kill(child.pid, number)
+    child.join(30)
+    assert child.exitcode == 0
+    assert load(checkpoint).counters.learned == 500
+
+
+def test_ctrl_c_in_mid_stream_loses_nothing_and_the_handlers_are_put_back(checkpoint):
+    def interrupt(score):
+        if score.id == "item 77":
+            signal.raise_signal(signal.SIGINT)
+
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    assert run(Recorder(), EVENTS, checkpoint=checkpoint, scores=interrupt).learned == 78
+    assert len(run(Recorder(), EVENTS, checkpoint=checkpoint).model.examples) == 500
+    assert [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)] == handlers
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (object(), {}, "river classifier"),
+        (Recorder(), {"checkpoint_every": 0}, "checkpoint_every"),
+        (Recorder(), {"max_rejections": 0}, "max_rejections"),
+        (Recorder(), {"label": len}, "goes in parse"),
+        (Recorder(), {"scores": []}, "a sink must be"),
+        (SharedModel(Recorder()), {"id": "id", "join": Join()}, "to the SharedModel"),
+    ],
+)
+def test_wrong_arguments(model, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        run(model, EVENTS, **options)
+
+
+def test_the_service_needs_no_kafka_until_it_is_used():
+    code = (
+        "import sys; sys.modules['confluent_kafka'] = None\n"
+        "from streamsample import StreamSampler; from streamsample.service import Kafka, relay\n"
+        "config = {'bootstrap.servers': 'unused', 'group.id': 'g'}\n"
+        "relay(StreamSampler(), Kafka('a', config), Kafka('b', config))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "'kafka' extra" in done.stderr
