@@ -52,15 +52,16 @@ def run(options):
 
 
 def compare(title, sizes, n_jobs=1, form=np.asarray):
-    """Times faster and, in brackets, the ratio if all but the classifier's ``fit`` were free."""
+    """Times faster and, in brackets, the ratio if all but the classifier itself were free."""
     ratios = {name: [] for name in CLASSIFIERS}
 
     def cell(name, X, y):
         ours, peer = searches(name, y, n_jobs)
         times = best_times(lambda: ours.fit(X, y), lambda: peer.fit(X, y), budget=0.5, rounds=2)
-        fitting = ours.cv_results_["mean_fit_time"].sum() * ours.n_splits_ / n_jobs
+        in_model = ours.cv_results_["mean_fit_time"] + ours.cv_results_["mean_score_time"]
+        least = in_model.sum() * ours.n_splits_ / n_jobs
         ratios[name].append(times[1] / times[0])
-        return f"{times[1] / times[0]:.2f} ({times[1] / fitting:.1f})"
+        return f"{times[1] / times[0]:.2f} ({times[1] / least:.1f})"
 
     def rows():
         for size in sizes:
@@ -73,7 +74,7 @@ def compare(title, sizes, n_jobs=1, form=np.asarray):
         for search in searches("logistic", y, n_jobs):
             search.fit(X, y)
     header = ["rows", "features", "rare", *CLASSIFIERS]
-    print_table(f"{title}: times faster (and the limit that the model's fits set)", header, rows())
+    print_table(f"{title}: times faster (and the limit that the model sets)", header, rows())
 
 
 def searches(name, y, n_jobs):

@@ -53,7 +53,7 @@ def tabulate(
         )
     order = ranking(results["mean_test_score"], results["multiplier"], results["rows_changed"])
     results["rank_test_score"] = order.argsort() + 1
-    results["mean_fit_time"] = mean("fit_time")
+    results["mean_fit_time"], results["mean_score_time"] = mean("fit_time"), mean("score_time")
     for name in sorted({name for setting in settings for name in setting}):
         results[f"param_{name}"] = np.fromiter((row.get(name) for _, row in rows), object)
     return results | {f"split{fold}_test_score": column for fold, column in enumerate(scores.T)}

@@ -28,6 +28,7 @@ class Trial:
     score: float | None
     """Set in place of `proba` for a model that has no probabilities."""
     fit_time: float
+    score_time: float
     imbalance_ratio: float
     rows_changed: int
     """Rows added and rows dropped."""
@@ -86,13 +87,14 @@ class Trainer:
         for unfitted in self.models:
             began = time.perf_counter()
             model = clone(unfitted).fit(X, y, **fit_params)
-            seconds = time.perf_counter() - began
+            fitted = time.perf_counter()
             proba = score = None
             if hasattr(model, "predict_proba"):
                 proba = model.predict_proba(validation[0])
             else:
                 score = self.score(model, *validation)
-            trials.append(Trial(proba, score, seconds, imbalance_ratio(counts), changed))
+            seconds = fitted - began, time.perf_counter() - fitted
+            trials.append(Trial(proba, score, *seconds, imbalance_ratio(counts), changed))
         return trials
 
     def score(self, model: Any, X: Any, y: np.ndarray, fit_params: Mapping[str, Any]) -> float:
