@@ -30,6 +30,7 @@ def run(options):
             table = make_table(rows, features, rare)
             forms = {"numpy": table, "pandas": as_pandas(*table)}
             for (method, form), found in ratios.items():
+                np.ones(5 * rows * features)  # touch the memory that both sides will need
                 ours, peer = race(method, *forms[form])
                 found.append(peer / ours)
             yield rows, features, f"{rare:.1%}", *(found[-1] for found in ratios.values())
@@ -99,19 +100,24 @@ def times(*jobs, budget=0.02):
     return [_best_time(job, budget) for job in jobs]
 
 
+def _is_settled(runs):
+    return len(runs) >= (2 if runs[0] > 1.5 else 4) and sorted(runs)[1] < 1.15 * min(runs)
+
+
 def _best_time(job, budget):
     gc.freeze()  # or else collecting before each timing takes longer than most timings
     # Once a large block has been freed, glibc stops handing memory back between small runs.
     # Page faults would otherwise slow whichever side makes more temporaries, mostly the peer.
     np.empty(30_000_000, np.uint8)
-    # The first run pays for memory that the process has never touched, so it only sets the pace.
-    first = timeit.timeit(job, number=1)
-    if first > 8:
-        best = first
-    elif first > 0.5:
-        best = min(first, timeit.timeit(job, number=1))
+    runs = [timeit.timeit(job, number=1)]
+    if runs[0] < 0.02:
+        runs += best_times(job, budget=budget, rounds=8)
     else:
-        (best,) = best_times(job, budget=max(budget, first / 4))
+        # A virtual machine can take ten times as long over memory that has lain unused, so a
+        # long job is repeated until its best time is confirmed.
+        while runs[0] < 8 and len(runs) < 8 and not _is_settled(runs):
+            runs.append(timeit.timeit(job, number=1))
+    best = min(runs)
     if best < 0.15:
         # scikit-learn's threads can stall a short search for tens of milliseconds.
         with OPENMP.limit(limits=1):

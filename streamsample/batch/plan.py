@@ -82,10 +82,14 @@ class Plan:
         source, partner = np.where(copies, nearer, self.source), np.where(copies, nearer, partner)
         return replace(self, source=source, partner=partner)
 
-    def widened(self) -> Plan:
-        """The same plan with positions of numpy's own index type."""
-        partner = None if self.partner is None else self.partner.astype(np.intp)
-        return replace(self, source=self.source.astype(np.intp), partner=partner)
+    def widened(self, dtype: np.dtype) -> Plan:
+        """The same plan in the types that numpy works in, for values of `dtype`."""
+        source = self.source.astype(np.intp)
+        if self.partner is None:
+            return replace(self, source=source)
+        partner, fraction = self.blend
+        fraction = fraction.astype(dtype) if dtype == np.float64 else fraction
+        return Plan(self.n_rows, self.kept, source, partner.astype(np.intp), fraction)
 
     def only_new(self, which: np.ndarray | slice = slice(None)) -> Plan:
         """The plan for the new rows alone, or for some of them."""

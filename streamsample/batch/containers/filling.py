@@ -12,7 +12,7 @@ from streamsample.batch.plan import Plan
 from streamsample.core.interpolation import between, takes_partner, whole_between
 from streamsample.core.threads import run_jobs, spans
 
-_PIECE = 2**16  # values at a time
+_PIECE = 2**17  # values at a time; half as many share a small table better
 _THREADED = 2**18  # values of output that repay waking a thread
 
 
@@ -70,7 +70,7 @@ def fill(pairs: Sequence[tuple[np.ndarray, np.ndarray]], plan: Plan) -> None:
     """Write the rows of `plan` from the first array of each pair into the second."""
     by_column = _lies_by_column(pairs[0][0])
     if by_column and sum(out.shape[1] for _, out in pairs) > 16:
-        plan = plan.widened()  # or else `take` converts the positions again for each column
+        plan = plan.widened(pairs[0][0].dtype)  # once, and not again for each column
     pieces = [piece for values, out in pairs for piece in _pieces(values, out, plan, by_column)]
 
     def write(run: slice) -> None:
@@ -112,10 +112,11 @@ def _pieces(
     """Input, output, rows of that output, and whether they are new. A column is done at once."""
     groups = [(values, out)]
     if by_column:
-        columns = spans(out.shape[1], 2 * _PIECE // max(len(out), 1))
+        columns = spans(out.shape[1], _PIECE // max(len(out), 1))
         groups = [(values[:, span], out[:, span]) for span in columns]
     for part, target in groups:
-        step = _PIECE * (2 if by_column else 1) // max(math.prod(part.shape[1:]), 1)
+        size = _PIECE if by_column or out.size > 6 * _PIECE else _PIECE // 2
+        step = size // max(math.prod(part.shape[1:]), 1)
         old, new = target[: plan.n_kept], target[plan.n_kept :]
         yield from ((part, old, rows, False) for rows in spans(len(old), 2 * step))
         yield from ((part, new, rows, True) for rows in spans(len(new), step))
