@@ -144,6 +144,8 @@ def _advance(counts: Counts, arrived: dict[Tally, int], blocks: int) -> dict[Tal
 
     Does nothing if the mean would be a poor stand-in, as when another class takes over.
     """
+    if not counts.active:
+        return None
     tallies = list(dict.fromkeys([*counts.active, *counts.tallies.values()]))
     unit = counts.unit or 1.0
     before = np.array([tally.count for tally in tallies]) / unit
@@ -177,7 +179,9 @@ def _rates(counts: Counts, path: np.ndarray, total: np.ndarray, steps: np.ndarra
     """The rates for each row of counts in `path`."""
     loads, hybrid = path * steps, total * counts.level_per_count
     if counts.multiplier:
-        shares = multiplied(path, path.max(axis=1, keepdims=True), counts.multiplier)
+        shares = np.vectorize(multiplied, otypes=[float])(
+            path, path.max(axis=1, keepdims=True), counts.multiplier
+        )
         loads = path / shares
         hybrid = total * counts.sampling_rate / shares.sum(axis=1, keepdims=True)
     smallest, largest = loads.min(axis=1, keepdims=True), loads.max(axis=1, keepdims=True)

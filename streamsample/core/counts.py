@@ -118,7 +118,8 @@ class Counts:
             self.scarcest, self.scarcest_index = tally, len(self.active)
             self.runner_up = self.queue[0][0]
             self.active.append(tally)
-            self.level_per_count = 1 / (1 / self.level_per_count + share / self.sampling_rate)
+            if self.stranger.share:
+                self.level_per_count = self.sampling_rate / len(self.active)
         return tally
 
     def _shorten_wait(self, arriving: Tally) -> None:
@@ -153,16 +154,16 @@ class Counts:
 
     def soften(self, tally: Tally) -> float:
         """Under a multiplier, set the level and return the tally's load; both follow the counts."""
-        assert self.multiplier
-        if self.method == "under":
-            pivot = self.scarcest
-            self.level = pivot.count / multiplied(pivot.count, self.largest, self.multiplier)
-        elif self.method == "over":
-            self.level = self.largest / multiplied(self.largest, self.largest, self.multiplier)
-        else:
-            raised = sum(multiplied(t.count, self.largest, self.multiplier) for t in self.active)
+        largest, multiplier = self.largest, self.multiplier
+        assert multiplier
+        if self.method == "hybrid":
+            raised = sum(multiplied(t.count, largest, multiplier) for t in self.active)
             self.level = self.sampling_rate * self.total / raised
-        return tally.count / multiplied(tally.count, self.largest, self.multiplier)
+        elif self.method == "under":
+            self.level = self.scarcest.count / multiplied(self.scarcest.count, largest, multiplier)
+        else:
+            self.level = 1.0
+        return tally.count / multiplied(tally.count, largest, multiplier)
 
     def rate(self, label: Label) -> float:
         """The class's rate now, with no cap; 1 for a class that is wanted but has not come."""

@@ -13,14 +13,15 @@ MAX_CLASSES = 10_000
 """More distinct labels than this are taken for a regression target or an id."""
 
 
-def check_label(label: Label) -> None:
+def check_label(label: Label, known: Collection[Label] | None = None) -> None:
     """Refuse a value that cannot name a class."""
     try:
         hash(label)
     except TypeError:
         raise TypeError(f"label {_describe(label)} is not hashable") from None
     if is_missing(label):
-        raise ValueError(f"label {label!r} is a missing value, not a class")
+        classes = f"one of the classes {list_labels(known)}" if known else "a class"
+        raise ValueError(f"label {label!r} is a missing value, not {classes}")
 
 
 def is_missing(value: object) -> bool:

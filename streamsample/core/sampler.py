@@ -206,7 +206,9 @@ class StreamSampler:
         counts = self._counts
         room = MAX_CLASSES - len(counts.tallies)
         for label in labels:
-            check_label(label)
+            if isinstance(label, (int, str)) and label in counts.present:
+                continue
+            check_label(label, known=self._shares)
             if self._actual and not self._actual.get(label):
                 raise unknown_label(label, [c for c, p in self._actual.items() if p], "actual_dist")
             if self._shares is not None and label not in self._shares:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from numbers import Integral, Real
-from typing import Any
 
 from streamsample.core.labels import Label, check_label
 
@@ -42,10 +41,10 @@ def multiplier_shares(counts: Mapping[Label, float], multiplier: float) -> dict[
     return {label: count / total for label, count in raised.items()}
 
 
-def multiplied(count: Any, largest: Any, multiplier: float) -> Any:
-    """A class's entry of `multiplier_shares` before they are scaled, for numbers or arrays."""
+def multiplied(count: float, largest: float, multiplier: float) -> float:
+    """One class's entry of `multiplier_shares`, before they are scaled to sum to 1."""
     raised = count * multiplier
-    return raised * (raised < largest) + largest * (raised >= largest)
+    return raised if raised < largest else largest
 
 
 def check_target(desired_dist: Mapping[Label, float] | None, multiplier: float | None) -> None:

@@ -53,8 +53,8 @@ class AutoSampler(Calibrating):
     """
 
     desired_dist = Target()
-    _scored_per_rare = 25.0
-    _most_scored = 0.3
+    _scored_per_rare = 40.0
+    _most_scored = 0.4
 
     def __init__(
         self,

@@ -12,6 +12,11 @@ Event = tuple[Any, dict[str, Any]]
 """The features and the keywords of one call to `learn_one`."""
 
 
+def snapshot(x: Any, keywords: dict[str, Any]) -> Event:
+    """An event that the caller can no longer change."""
+    return x if isinstance(x, str) else dict(x), keywords
+
+
 @stored_as("recent_events")
 class RecentEvents:
     """The last `size` events of one class."""

@@ -51,7 +51,7 @@ class Calibrated(Calibrating):
     (0.07, 0.07)
     """
 
-    _scored_per_rare = 12.0
+    _scored_per_rare = 20.0
     _most_scored = 0.2
 
     def __init__(self, model: Any, seed: int | None = None) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Sequence
-from math import floor, log, log1p
+from math import floor, log2
 from typing import Any
 
 from streamsample.core.labels import Label
@@ -12,9 +12,9 @@ from streamsample.core.sampler import StreamSampler
 from streamsample.core.targets import check_number
 from streamsample.online.models import accepted
 from streamsample.online.odds import Odds, Proba, normalised
-from streamsample.online.wrapper import Wrapper
+from streamsample.online.wrapper import TrainingWrapper, Wrapper
 
-SCORED_AT_FIRST = 200  # events of each class, all scored
+SCORED_AT_FIRST = 100  # events; the part that is scored then falls off
 RATE_MEMORY = 32  # events of a class over which a relay's rate is averaged
 
 
@@ -32,12 +32,13 @@ class Calibrating(Wrapper):
         """`samplers` holds the one that resamples for each model, or None."""
         self.seed = seed
         self._models, self._samplers = list(models), list(samplers)
+        self._scorers = [m.classifier if isinstance(m, TrainingWrapper) else m for m in models]
         self._counts_itself = self.sampler not in self._samplers
         self._odds = Odds(len(models))
         self._skips: dict[Label, int] = {}  # until the class's next scored event,
         self._chances: dict[Label, float] = {}  # which was picked with this chance
         self._stands_for: dict[Label, float] = {}  # events before a relay, for each one here
-        self._scored: dict[Label, int] = {}
+        self._next_chances: dict[Label, float] = {}
         self._rng = random.Random(seed)
 
     def learn_one(self, x: Any, y: Label, rate: float = 1.0, **kwargs: Any) -> None:
@@ -66,11 +67,14 @@ class Calibrating(Wrapper):
         if skips:
             self._skips[y] = skips - 1
         else:
-            self._odds.learn(probas, y, 1 / (rate * self._chances.get(y, 1.0)))
-            self._look_ahead(y)
+            weight = 1 / (rate * self._chances.get(y, 1.0))
+            if self._odds.remember(probas, y, weight) or skips is None:
+                self._refit()
+            self._pick_next(y)
 
-    def _look_ahead(self, y: Label) -> None:
-        """Bring the mixes up to date, and pick the class's next event to score."""
+    def _refit(self) -> None:
+        """Learn from the events scored lately, and bring the mixes up to date."""
+        self._odds.fit()
         real = recent = self.sampler.recent
         trained = [
             normalised({c: p * s.rate(c) for c, p in recent.items()}) if s else recent
@@ -80,23 +84,34 @@ class Calibrating(Wrapper):
             real = normalised({c: p * self._stands_for.get(c, 1.0) for c, p in recent.items()})
         self._odds.set_mixes(real, trained)
 
-        self._scored[y] = self._scored.get(y, 0) + 1
-        rarest = min(p for label, p in recent.items() if label in self._scored)
-        ratio = rarest / recent[y] if len(recent) > 1 else 1 / self._scored[y]
-        chance = max(ratio, min(ratio * self._scored_per_rare, self._most_scored))
-        if chance >= 1.0 or self._scored[y] < SCORED_AT_FIRST:
+        rarest = min(recent.values()) if len(recent) > 1 else 0.0
+        least = SCORED_AT_FIRST / (self._odds.n_scored + 1)
+        self._next_chances = {
+            label: max(
+                rarest / p, min(rarest / p * self._scored_per_rare, self._most_scored), least
+            )
+            for label, p in recent.items()
+        }
+
+    def _pick_next(self, y: Label) -> None:
+        """Toss a coin for each of the class's coming events, up to the first that is scored."""
+        chance = self._next_chances[y]
+        if chance >= 1.0:
             self._chances[y], self._skips[y] = 1.0, 0
         else:
-            skips = floor(log(1.0 - self._rng.random()) / log1p(-chance))
+            skips = floor(log2(1.0 - self._rng.random()) / log2(1.0 - chance))
             self._chances[y], self._skips[y] = chance, skips
 
     def _score(self, x: Any, kwargs: dict[str, Any]) -> list[Proba]:
-        if kwargs:
-            return [
-                m.predict_proba_one(x, **accepted(m, "predict_proba_one", kwargs))
-                for m in self._models
-            ]
-        return [model.predict_proba_one(x) for model in self._models]
+        probas = []
+        for model in self._scorers:
+            if kwargs:
+                probas.append(
+                    model.predict_proba_one(x, **accepted(model, "predict_proba_one", kwargs))
+                )
+            else:
+                probas.append(model.predict_proba_one(x))
+        return probas
 
     def _real_proba(self, probas: list[Proba]) -> dict[Label, float]:
         if len(self._odds.real) > 1:
@@ -105,7 +120,9 @@ class Calibrating(Wrapper):
         seen = self.sampler.seen
         if not seen or not any(self._samplers):
             return dict(probas[0])
-        return normalised({label: seen[label] + 0.5 for label in {**probas[0], **seen}})
+        return normalised(
+            {label: seen[label] + 0.5 for label in {**probas[0], **self.sampler.shares}}
+        )
 
     def _shifted(self, proba: dict[Label, float]) -> dict[Label, float]:
         """Real-stream probabilities as they would be under the desired mix."""

@@ -8,7 +8,7 @@ Most are not, so a small online logistic regression learns how much the evidence
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from math import asinh, exp, log, tanh
+from math import asinh, copysign, exp, log, log2, tanh
 from operator import mul
 
 import numpy as np
@@ -19,58 +19,80 @@ from streamsample.core.state import stored_as
 Proba = Mapping[Label, float]
 
 TINY = 1e-15
+LN2 = log(2)  # log2 is much quicker to call than log
 KNEE = 3.0  # evidence grows only logarithmically past this: trees claim certainty freely
 START_VARIANCE = 0.5  # of the weights together; the intercept's is twice that
 WEIGHT_DRIFT = 5e-4  # variance gained with each rare event, so that the fit follows change
-INTERCEPT_DRIFT = 5e-3
+INTERCEPT_DRIFT = 2e-3
 LEAST_CURVATURE = 0.3  # times the error; a plain Newton step overshoots on a confident miss
+LARGEST_BATCH = 32  # of scored events for one step, as a step costs about the same for one
+SURPLUS_MEMORY = 1_000  # rare events over which the mean prediction is held to the true rate
+SURPLUS_SLACK = 0.06  # predicting this part too many of them lowers the log odds by 1
 
 
 def logit(p: float) -> float:
-    return log((p + TINY) / (1.0 - p + TINY)) if p < 1.0 else -log(TINY)
+    return log2((p + TINY) / (abs(1.0 - p) + TINY)) * LN2
+
+
+def _sigmoid(odds: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(0.5 * odds)
 
 
 @stored_as("class_odds")
 class ClassOdds:
     """One class against the rest: a Kalman filter over the weights of the models' evidence."""
 
-    def __init__(self, n_models: int) -> None:
-        self.weights = [0.0] + [1 / n_models, 0.0] * n_models
-        self.covariance = np.diag([2.0] + [1 / n_models] * 2 * n_models) * START_VARIANCE
-        self.drift = np.diag([INTERCEPT_DRIFT] + [WEIGHT_DRIFT / n_models] * 2 * n_models)
+    def __init__(self, label: Label, n_models: int) -> None:
+        self.label = label
+        self.weights = [0.0] + [KNEE / n_models, 0.0] * n_models
+        scales = [KNEE**2 / n_models, 1 / n_models] * n_models
+        self.covariance = np.diag([2.0, *scales]) * START_VARIANCE
+        self.drift = np.diag([INTERCEPT_DRIFT, *np.multiply(scales, WEIGHT_DRIFT)])
         self.real = 0.0  # log odds in the stream,
         self.trained = [0.0] * n_models  # and in each model's training
+        self.surplus = self.n_rare = self.trim = 0.0
+        self.batch: list[float] = []  # each event's features, then its truth and weight
 
-    def features(self, label: Label, probas: Sequence[Proba]) -> list[float]:
-        features = [1.0]
-        for proba, trained in zip(probas, self.trained, strict=False):
-            evidence = KNEE * asinh((logit(proba.get(label, 0.0)) - trained) / KNEE) if proba else 0
-            features += evidence, tanh(evidence)  # the second can value the sign above the size
+    def features(self, probas: Sequence[Proba]) -> list[float]:
+        features, label, trained = [1.0], self.label, iter(self.trained)
+        for proba in probas:
+            usual = next(trained)
+            evidence = logit(proba.get(label, 0.0)) - usual if proba else 0.0
+            features.append(asinh(evidence / KNEE))
+            features.append(tanh(evidence))  # which can value its sign above its size
         return features
 
-    def predict(self, features: list[float]) -> float:
-        odds = self.real + sum(map(mul, self.weights, features))
-        return 1.0 / (1.0 + exp(-odds if -30.0 < odds < 30.0 else 30.0 if odds < 0.0 else -30.0))
+    def predict(self, probas: Sequence[Proba]) -> float:
+        odds = self.real + self.trim + sum(map(mul, self.weights, self.features(probas)))
+        return 1.0 / (1.0 + exp(-odds if -30.0 < odds < 30.0 else copysign(30.0, -odds)))
 
-    def learn(self, features: list[float], truth: bool, weight: float) -> None:
-        p = self.predict(features)
-        if p != p:  # a model that predicts NaN must not spoil the fit for good
-            return
-        error = truth - p
-        curvature = weight * max(p * (1.0 - p), LEAST_CURVATURE * abs(error))
-        direction = self.covariance.dot(features)
-        moves = direction.tolist()
-        damping = 1.0 + curvature * sum(map(mul, moves, features))
-        step = weight * error / damping
-        self.weights = [w + step * move for w, move in zip(self.weights, moves, strict=False)]
-        self.covariance -= direction[:, None] * (direction * (curvature / damping))
-        if truth == (self.real < 0.0):
-            self.covariance += self.drift
+    def fit(self) -> None:
+        """One Newton step on the batch."""
+        batch, self.batch = np.array(self.batch).reshape(-1, len(self.weights) + 2), []
+        batch = batch[~np.isnan(batch.sum(axis=1))]  # a model's NaN must not spoil the fit for good
+        features, truths, weights = batch[:, :-2], batch[:, -2], batch[:, -1]
+        fitted = np.array(self.weights)
+        odds, n_rare = self.real + features @ fitted, np.count_nonzero(truths == (self.real < 0))
+        self._trim(float(weights @ (_sigmoid(odds + self.trim) - truths)), int(n_rare))
+        probas = _sigmoid(odds)
+        errors = truths - probas
+        curvatures = np.maximum(probas * (1 - probas), LEAST_CURVATURE * np.abs(errors))
+        hessian = (features.T * (weights * curvatures)) @ features
+        identity = np.eye(len(fitted))
+        self.covariance = np.linalg.solve(identity + self.covariance @ hessian, self.covariance)
+        self.weights = (fitted + self.covariance @ ((weights * errors) @ features)).tolist()
+        self.covariance += self.drift * n_rare
+
+    def _trim(self, surplus: float, n_rare: int) -> None:
+        """Hold the mean prediction to the true rate: a fit that lags behind its model does not."""
+        kept = exp(-n_rare / SURPLUS_MEMORY)
+        self.surplus, self.n_rare = self.surplus * kept + surplus, self.n_rare * kept + n_rare
+        self.trim = -self.surplus / (SURPLUS_SLACK * (self.n_rare + SURPLUS_MEMORY / 5))
 
     def influence(self) -> list[float]:
         """How far moderate evidence from each model moves the log odds."""
         pairs = zip(self.weights[1::2], self.weights[2::2], strict=True)
-        return [2 * size + tanh(2) * sign for size, sign in pairs]
+        return [size * asinh(2 / KNEE) + sign * tanh(2) for size, sign in pairs]
 
 
 @stored_as("odds")
@@ -81,27 +103,36 @@ class Odds:
         self.n_models = n_models
         self.real: dict[Label, float] = {}  # the stream's shares
         self.by_class: dict[Label, ClassOdds] = {}
+        self.n_scored = self.fit_at = 0
 
     def set_mixes(self, real: Proba, trained: Sequence[Proba]) -> None:
         """Take the shares by class in the stream and in each model's training."""
         self.real = dict(real)
         for label in list(real)[len(real) <= 2 :]:
             if label not in self.by_class:
-                self.by_class[label] = ClassOdds(self.n_models)
+                self.by_class[label] = ClassOdds(label, self.n_models)
             odds = self.by_class[label]
             odds.real, odds.trained = logit(real[label]), [logit(mix[label]) for mix in trained]
 
     def predict(self, probas: Sequence[Proba]) -> dict[Label, float]:
         if len(self.real) == 2:
             first, second = self.real
-            odds = self.by_class[second]
-            p = odds.predict(odds.features(second, probas))
+            p = self.by_class[second].predict(probas)
             return {first: 1.0 - p, second: p}
-        return normalised({c: o.predict(o.features(c, probas)) for c, o in self.by_class.items()})
+        return normalised({label: odds.predict(probas) for label, odds in self.by_class.items()})
 
-    def learn(self, probas: Sequence[Proba], y: Label, weight: float) -> None:
-        for label, odds in self.by_class.items():
-            odds.learn(odds.features(label, probas), bool(label == y), weight)
+    def remember(self, probas: Sequence[Proba], y: Label, weight: float) -> bool:
+        """Add a scored event to the batch, and return whether it is time to `fit`."""
+        for odds in self.by_class.values():
+            odds.batch += odds.features(probas)
+            odds.batch += (odds.label == y, weight)
+        self.n_scored += 1
+        return self.n_scored >= self.fit_at
+
+    def fit(self) -> None:
+        for odds in self.by_class.values():
+            odds.fit()
+        self.fit_at = self.n_scored + min(1 + self.n_scored // 16, LARGEST_BATCH)
 
 
 def normalised(scores: Proba) -> dict[Label, float]:

@@ -11,7 +11,7 @@ from streamsample.core.sampler import MEMORY
 from streamsample.core.spread import SpreadSampler
 from streamsample.core.state import stored_as
 from streamsample.core.targets import check_number
-from streamsample.online.buffer import RecentEvents
+from streamsample.online.buffer import RecentEvents, snapshot
 from streamsample.online.models import accepted
 from streamsample.online.wrapper import TrainingWrapper
 
@@ -81,10 +81,10 @@ class ReplayOverSampler(TrainingWrapper):
         classifier, buffers = self.classifier, self._buffers
         if kwargs:
             kwargs = accepted(classifier, "learn_one", kwargs)
-        if y not in buffers:
-            buffers[y] = self._new_buffer()
-        if self.sampler.worth_keeping or not buffers[y].added:
-            buffers[y].add((x if isinstance(x, str) else dict(x), kwargs))
+        if self.sampler.worth_keeping:
+            if y not in buffers:
+                buffers[y] = self._new_buffer()
+            buffers[y].add(snapshot(x, kwargs))
         classifier.learn_one(x, y, **kwargs) if kwargs else classifier.learn_one(x, y)
         for tally in due:
             y = tally.label

@@ -9,6 +9,8 @@ from streamsample.core.labels import Label
 from streamsample.core.sampler import MEMORY
 from streamsample.core.state import stored_as
 from streamsample.core.targets import check_number
+from streamsample.online.buffer import snapshot
+from streamsample.online.coordinates import StreamSample
 from streamsample.online.replay import BUFFER_SIZE, MAX_UPDATES, ReplayOverSampler
 from streamsample.online.synthesis import Neighbourhood
 
@@ -19,7 +21,7 @@ class SMOTE(ReplayOverSampler):
 
     Floats lie on the segment between the two parents, and whole numbers stay whole. Text,
     booleans, and keys that only one parent has come from the nearer parent. Distances are
-    measured on standardised numbers, so features need no scaling.
+    measured in standard deviations of the stream, so features need no scaling.
 
     Parameters
     ----------
@@ -66,6 +68,15 @@ class SMOTE(ReplayOverSampler):
             max_repeats=max_repeats,
         )
         self.k_neighbors = k_neighbors
+        self._sample = StreamSample()
+
+    def learn_one(self, x: Any, y: Label, **kwargs: Any) -> None:
+        """Train on the event, then on the new events that it makes due."""
+        super().learn_one(x, y, **kwargs)
+        if self._sample.skips:
+            self._sample.skips -= 1
+        else:
+            self._sample.add(snapshot(x, {}))
 
     def _new_buffer(self) -> Neighbourhood:
-        return Neighbourhood(self.buffer_size, self.k_neighbors)
+        return Neighbourhood(self.buffer_size, self.k_neighbors, self._sample)

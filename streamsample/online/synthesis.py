@@ -1,137 +1,110 @@
-"""New events between the recent events of one class, for river's dicts as they come."""
+"""New events between the recent events of one class."""
 
 from __future__ import annotations
 
 import random
-from collections.abc import Hashable, Mapping
-from math import floor
-from numbers import Integral, Real
+from collections.abc import Hashable
+from itertools import compress
+from math import floor, isfinite
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from streamsample.core.interpolation import between, takes_partner, whole_between
-from streamsample.core.labels import is_missing
 from streamsample.core.state import stored_as
-from streamsample.online.buffer import Event, RecentEvents
+from streamsample.online.buffer import Event
+from streamsample.online.coordinates import Coordinates, RecentPoints, StreamSample, is_number
 
-PICKS_PER_SEARCH = 2  # for each event; so a search costs each new event little, and stays recent
-LARGEST_NUMBER = 1e150  # its square is still a float
 WIDEST_DENSE = 128
+CHILDREN_PER_EVENT = 3  # made in one go, so that the search for neighbours costs each one little
+FEWEST_CHILDREN = 64
+STALE = 0.7  # children are replaced once no more than this part of the events could parent them
 
 
 @stored_as("neighbourhood")
-class Neighbourhood(RecentEvents):
-    """Recent events that are also points, with a column for each number and each category."""
+class Neighbourhood(RecentPoints):
+    """Recent events of one class, from which `pick` makes new ones."""
 
-    def __init__(self, size: int, k_neighbors: int) -> None:
+    def __init__(self, size: int, k_neighbors: int, sample: StreamSample) -> None:
         super().__init__(size)
         self.k_neighbors = k_neighbors
-        self.columns: dict[Hashable, int] = {}
-        self.rows: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # columns and values, by slot
-        self.searched: list[Event] = []  # the events as of the last search
-        self.neighbours: list[list[int]] = []
-        self.searched_at = 0
-        self.picks_left = 0
-
-    def add(self, event: Event) -> None:
-        self.rows.pop(self.added % self.size, None)
-        super().add(event)
+        self.sample = sample
+        self.float_keys: list[Hashable] = []  # those under which every event has a float
+        # The nearer parent, the farther, and the fraction of the way to it.
+        self.children: list[tuple[Event, Event, float]] = []
+        self.floats = np.zeros((0, 0))  # a row for each child
 
     def pick(self, rng: random.Random) -> Event:
-        self.picks_left -= 1
-        if self.picks_left < 0 and self.searched_at < self.added:
-            self._search()
-        events = self.searched
-        source = floor(rng.random() * len(events))
-        near = self.neighbours[source]
-        if not near:
-            return events[source]
-        nearer, farther = events[source], events[near[floor(rng.random() * len(near))]]
-        fraction = rng.random()
-        if takes_partner(fraction):
-            nearer, farther, fraction = farther, nearer, 1.0 - fraction
-        return blend(nearer[0], farther[0], fraction), nearer[1]
+        if len(self.events) == 1:
+            return self.events[0]
+        if not self.children or len(self.rows) <= STALE * len(self.events):
+            self._breed(np.random.default_rng(rng.getrandbits(64)))
+        slot = floor(rng.random() * len(self.events))
+        (nearer, keywords), farther, fraction = self.children.pop()
+        if slot not in self.rows:  # newer than the children, so it stands in for its own
+            return self.events[slot]
+        if isinstance(nearer, str):
+            return nearer, keywords
+        floats = self.floats[len(self.children)].tolist()
+        event = dict(zip(self.float_keys, floats, strict=False))
+        if len(nearer) > len(event):
+            for key, value in nearer.items():
+                if key not in event:
+                    event[key] = blend(value, farther[0].get(key), fraction)
+        return event, keywords
 
-    def _search(self) -> None:
+    def _breed(self, rng: np.random.Generator) -> None:
+        """Choose the next parents, and blend their floats all at once."""
+        found, events = self.coordinates(), self.events
+        near = self._neighbours(found)
+        count = max(CHILDREN_PER_EVENT * len(events), FEWEST_CHILDREN)
+        sources = rng.integers(len(events), size=count)
+        partners = near[sources, rng.integers(near.shape[1], size=count)]
+        fractions = rng.random(count)
+        swap = takes_partner(fractions)
+        nearer, farther = np.where(swap, (partners, sources), (sources, partners))
+        fractions = np.where(swap, 1 - fractions, fractions)
+
+        always_float = found.present == len(events)
+        always_float[[self.columns[key] for key in self.not_floats & self.columns.keys()]] = False
+        self.float_keys = list(compress(self.columns, always_float))
+        chosen = always_float[found.columns]
+        floats = np.empty((len(events), len(self.float_keys)))
+        places = (always_float.cumsum() - 1)[found.columns[chosen]]
+        floats[found.rows[chosen], places] = found.values[chosen]
+        self.floats = between(floats[nearer], floats[farther], fractions[:, None])
+        parents = (map(events.__getitem__, slots.tolist()) for slots in (nearer, farther))
+        self.children = list(zip(*parents, fractions.tolist(), strict=True))
+
+    def _neighbours(self, found: Coordinates) -> np.ndarray:
         # scipy would treble the time of `import streamsample`.
         from scipy.sparse import csr_array
 
         from streamsample.core.neighbours import neighbours
         from streamsample.core.points import Points
 
-        rows, columns, values = self._standardised()
-        shape = len(self.events), len(self.columns) + 1
+        in_stream = self.sample.spreads()
+        own = zip(self.columns, found.spreads.tolist(), strict=True)
+        units = np.array([in_stream.get(key) or spread or np.inf for key, spread in own])
+        values = (found.values - found.centres[found.columns]) / units[found.columns]
+        shape = len(self.events), max(len(self.columns), 1)
         if shape[1] <= WIDEST_DENSE:
             points = Points(np.zeros(shape))
-            points.dense[rows, columns] = values
+            points.dense[found.rows, found.columns] = values
         else:
-            sparse = csr_array((values, (rows, columns)), shape)
+            sparse = csr_array((values, (found.rows, found.columns)), shape)
             points = Points.from_blocks(np.zeros((shape[0], 1)), sparse)
-        self.neighbours = neighbours(points, self.k_neighbors).tolist()
-        self.searched, self.searched_at = list(self.events), self.added
-        self.picks_left = PICKS_PER_SEARCH * len(self.events)
-        if len(self.columns) > 4 * len(values) + WIDEST_DENSE:  # mostly keys that have left
-            self.columns, self.rows = {}, {}
-
-    def _standardised(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The row, column and value of each coordinate that is present; the others are 0."""
-        slots = range(len(self.events))
-        for slot in sorted(slots - self.rows.keys()):
-            self.rows[slot] = self._encode(self.events[slot][0])
-        column_parts, value_parts = zip(*map(self.rows.__getitem__, slots), strict=True)
-        columns, values = np.concatenate(column_parts), np.concatenate(value_parts)
-        present = np.maximum(np.bincount(columns), 1)
-        # A key that most events have is missing when it is not there; any other key is 0.
-        centres = np.bincount(columns, values) / present * (2 * present > len(slots))
-        values -= centres[columns]
-        spreads = np.sqrt(np.bincount(columns, values**2) / present)
-        values /= np.where(spreads > 1e-12 * np.abs(centres), spreads, np.inf)[columns]
-        return np.repeat(slots, list(map(len, column_parts))), columns, values
-
-    def _encode(self, x: Mapping[Hashable, Any] | str) -> tuple[np.ndarray, np.ndarray]:
-        coordinates: dict[Hashable, float] = {}
-        for key, value in () if isinstance(x, str) else x.items():
-            if type(value) is float or _is_number(value):
-                if -LARGEST_NUMBER < value < LARGEST_NUMBER:
-                    coordinates[key] = value
-            elif isinstance(value, str | bool | np.bool_) or _is_category(value):
-                coordinates[key, value] = 1.0
-        # Sorted, so that the order of a dict's keys cannot change how distances round.
-        for key in sorted(coordinates.keys() - self.columns.keys(), key=repr):
-            self.columns[key] = len(self.columns)
-        columns = np.fromiter(map(self.columns.__getitem__, coordinates), np.intp)
-        return columns, np.fromiter(coordinates.values(), float)
+        return neighbours(points, self.k_neighbors)
 
 
 def blend(nearer: Any, farther: Any, fraction: float) -> Any:
-    """The event that lies `fraction` of the way from its nearer parent to the farther one."""
-    if isinstance(nearer, str):
+    """The value that lies `fraction` of the way from the nearer parent's to the farther's."""
+    if type(nearer) is int is type(farther):
+        return whole_between(nearer, farther, fraction)
+    if not (is_number(nearer) and is_number(farther)):
         return nearer
-    event = dict(nearer)
-    for key, ours in nearer.items():
-        theirs = farther.get(key)
-        if type(ours) is float is type(theirs):
-            value = between(ours, theirs, fraction)
-        elif not (_is_number(ours) and _is_number(theirs)):
-            continue
-        elif isinstance(ours, Integral) and isinstance(theirs, Integral):
-            value = whole_between(int(ours), int(theirs), fraction)
-        else:
-            value = between(float(ours), float(theirs), fraction)
-        if value - value == 0.0:  # neither parent is NaN or infinite
-            event[key] = value
-    return event
-
-
-def _is_number(value: object) -> bool:
-    kind = type(value)
-    return kind is int or (kind is not str and kind is not bool and isinstance(value, Real))
-
-
-def _is_category(value: object) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return not is_missing(value)
+    if isinstance(nearer, Integral) and isinstance(farther, Integral):
+        return whole_between(int(nearer), int(farther), fraction)
+    value = between(float(nearer), float(farther), fraction)
+    return value if isfinite(value) else nearer

@@ -1,0 +1,110 @@
+"""Every classifier of ours is a well-behaved river classifier."""
+
+import pickle
+
+import pytest
+from river import (
+    checks,
+    ensemble,
+    evaluate,
+    linear_model,
+    metrics,
+    naive_bayes,
+    preprocessing,
+    tree,
+)
+
+import streamsample as ss
+from tests.streams import EVEN, blobs, train
+
+WRAPPERS = {
+    "under": ss.RandomUnderSampler,
+    "over": ss.RandomOverSampler,
+    "hybrid": ss.RandomSampler,
+    "replay": ss.ReplayOverSampler,
+    "smote": ss.SMOTE,
+    "bagging": lambda model, **options: ss.ResampledBagging(model, n_models=2, **options),
+    "calibrated": lambda model, **options: ss.Calibrated(ss.RandomUnderSampler(model, **options)),
+    "auto": ss.AutoSampler,
+}
+pytestmark = pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+
+
+def predictions(model, events):
+    result = []
+    for x, y in events:
+        result.append(model.predict_proba_one(x))
+        model.learn_one(x, y)
+    return result
+
+
+@pytest.mark.parametrize("model", [linear_model.LogisticRegression, tree.HoeffdingTreeClassifier])
+def test_rivers_checks_pass(wrap, model):
+    wrapped = wrap(model(), seed=1)
+    assert wrapped._unit_test_skips() == model()._unit_test_skips()
+    checks.check_estimator(wrapped)
+
+
+def test_a_pickle_resumes_identically_and_a_clone_starts_afresh(wrap):
+    events = blobs(0, 2_000, (0.85, 0.1, 0.05))
+    model = preprocessing.StandardScaler() | wrap(naive_bayes.GaussianNB(), seed=1)
+    first = predictions(model, events[:1_000])
+    restored, clone = pickle.loads(pickle.dumps(model)), model.clone()
+    assert predictions(restored, events[1_000:]) == predictions(model, events[1_000:])
+    assert predictions(clone, events[:1_000]) == first
+
+
+def test_predicting_does_not_change_what_is_learned(wrap):
+    events = blobs(0, 1_000)
+    asked, silent = (wrap(linear_model.LogisticRegression(), seed=1) for _ in range(2))
+    predictions(asked, events)
+    assert predictions(train(silent, events), events[:50]) == predictions(asked, events[:50])
+
+
+def test_a_refused_label_changes_nothing(wrap):
+    pipeline = preprocessing.StandardScaler() | linear_model.LogisticRegression()
+    model = train(wrap(pipeline, desired_dist=EVEN, seed=1), blobs(0, 500))
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match="did you mean 1"):
+        model.learn_one({"a": 1.0, "b": 1.0}, "1")
+    assert pickle.dumps(model) == before
+
+
+def test_keywords_that_the_bare_model_is_spared_do_no_harm(wrap):
+    plain, weighted = (
+        preprocessing.StandardScaler() | wrap(naive_bayes.GaussianNB(), seed=1) for _ in range(2)
+    )
+    for x, y in blobs(0, 200):
+        plain.learn_one(x, y)
+        weighted.learn_one(x, y, w=2)
+    assert weighted.predict_proba_one(x, t=1) == plain.predict_proba_one(x)
+
+
+def test_it_learns_in_an_ensemble_with_late_labels(wrap):
+    member = wrap(preprocessing.StandardScaler() | linear_model.LogisticRegression(), seed=1)
+    model = ensemble.BaggingClassifier(member, n_models=2, seed=1)
+    score = evaluate.progressive_val_score(blobs(0, 1_500), model, metrics.ROCAUC(), delay=20)
+    assert score.get() > 0.8
+
+
+def test_the_decision_is_the_most_probable_class(wrap):
+    events = blobs(0, 1_000, (0.8, 0.15, 0.05))
+    model = train(wrap(naive_bayes.GaussianNB(), seed=1), events)
+    for x, _ in events[:100]:
+        proba = model.predict_proba_one(x)
+        assert model.predict_one(x) == max(proba, key=proba.get)
+
+
+def test_memory_stops_growing(wrap):
+    model = wrap(linear_model.LogisticRegression(), seed=1)
+    events = blobs(0, 8_000, (0.8, 0.2))
+    size = len(pickle.dumps(train(model, events)))
+    assert len(pickle.dumps(train(model, events * 2))) < 1.5 * size
+
+
+@pytest.mark.parametrize(
+    "model", [linear_model.LinearRegression(), linear_model.LogisticRegression, {}]
+)
+def test_what_is_no_classifier_is_refused(wrap, model):
+    with pytest.raises(TypeError, match="classifier"):
+        wrap(model)

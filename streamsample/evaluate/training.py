@@ -1,0 +1,61 @@
+"""Finding out what the model inside a wrapper is trained on."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from river import base, imblearn
+
+from streamsample.core.labels import Label
+from streamsample.online.auto import AutoSampler
+from streamsample.online.bagging import ResampledBagging
+from streamsample.online.models import layers
+from streamsample.online.wrapper import SamplerWrapper
+
+Updates = Callable[[Counter[Label]], Counter[Label] | None]
+"""From the events that a model was given, to its updates by class; None if they are unknown."""
+
+_RIVER_SAMPLERS = imblearn.RandomUnderSampler, imblearn.RandomOverSampler, imblearn.RandomSampler
+
+
+@contextmanager
+def updates_of(model: Any) -> Iterator[Updates]:
+    """Watch a model's updates from now on."""
+    for layer in layers(model):
+        if isinstance(layer, AutoSampler | SamplerWrapper):
+            before = _kept(layer)
+            yield lambda given, layer=layer, before=before: _kept(layer) - before
+            return
+        if isinstance(layer, _RIVER_SAMPLERS):  # which keep their counts private
+            layer.classifier = spy = _Spy(layer.classifier)  # type: ignore[assignment]
+            try:
+                yield lambda given, spy=spy: spy.updates.copy()
+            finally:
+                layer.classifier = spy.model
+            return
+        if isinstance(layer, base.Ensemble | imblearn.HardSamplingClassifier):
+            yield lambda given: None
+            return
+    yield Counter
+
+
+def _kept(model: AutoSampler | SamplerWrapper) -> Counter[Label]:
+    if isinstance(model, AutoSampler):
+        _, *resampled = model.candidates.values()
+        return sum(map(_kept, resampled), model.sampler.seen)
+    members = len(model) if isinstance(model, ResampledBagging) else 1
+    return Counter({label: members * uses for label, uses in model.sampler.kept.items()})
+
+
+class _Spy:
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.predict_one, self.predict_proba_one = model.predict_one, model.predict_proba_one
+        self.updates: Counter[Label] = Counter()
+
+    def learn_one(self, x: Any, y: Label) -> None:
+        self.updates[y] += 1
+        self.model.learn_one(x, y)

@@ -1,0 +1,65 @@
+"""Classes that vanish, come late or never come."""
+
+import numpy as np
+import pytest
+
+from streamsample import ShortfallWarning, StreamSampler
+from tests.streams import EVEN, METHODS, binary, distance, draws
+
+pytestmark = pytest.mark.parametrize("batch", [None, 10**6])
+THREE = {0: 1, 1: 1, 2: 1}
+
+
+def mixed(seed, shares, n):
+    return np.random.default_rng(seed).choice(len(shares), n, p=shares)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("desired", [THREE, None])
+@pytest.mark.parametrize("shares", [[0.8, 0.2], [0.5, 0.5]])
+def test_the_others_go_on_when_a_class_vanishes(shares, desired, method, batch):
+    sampler = StreamSampler(desired, method=method, seed=0)
+    draws(sampler, mixed(0, [0.6, 0.3, 0.1], 10_000), batch)
+    labels = mixed(1, shares, 100_000)
+    uses = draws(sampler, labels, batch)
+    allowed = {"under": 2 * min(shares), "over": 2 * max(shares), "hybrid": 1}[method]
+    assert uses.mean() >= 0.8 * allowed
+    assert distance(labels, uses) < 0.02
+    assert sampler.absent == {2}
+    assert "absent" in sampler.summary()
+
+    labels = mixed(2, [0.6, 0.3, 0.1], 30_000)
+    assert distance(labels[5_000:], draws(sampler, labels, batch)[5_000:]) < 0.02
+    assert not sampler.absent
+
+
+def test_the_others_go_on_when_a_class_never_comes(batch):
+    sampler = StreamSampler({0: 1, 1: 3, 2: 1}, seed=0)
+    labels = mixed(0, [0.7, 0.3], 100_000)
+    uses = draws(sampler, labels, batch)
+    assert uses.mean() >= 0.8 * 0.4
+    assert distance(labels, uses, {0: 1, 1: 3}) < 0.02
+    assert sampler.absent == {2}
+
+
+def test_a_very_rare_class_is_not_taken_for_absent(batch):
+    labels = mixed(0, [0.6, 0.3995, 0.0005], 200_000)
+    assert distance(labels, draws(StreamSampler(THREE, seed=0), labels, batch)) < 0.03
+
+
+@pytest.mark.parametrize("desired", [EVEN, None])
+def test_one_class_alone_only_trickles(desired, batch):
+    uses = draws(StreamSampler(desired, seed=0), np.zeros(300_000, int), batch)
+    assert 0 < uses.sum() < 20
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_recovery_is_quick_after_a_million_events_of_one_class(method, batch, recwarn):
+    sampler = StreamSampler(EVEN, method=method, seed=0)
+    sampler.draw_many(np.zeros(1_000_000, int))
+    assert sampler.absent == {1}
+    labels = binary(0, (0.05, 20_000))
+    uses = draws(sampler, labels, batch)
+    assert uses.max() <= 10_000
+    assert distance(labels[3_000:], uses[3_000:]) < 0.02
+    assert [w.category for w in recwarn] in ([], [ShortfallWarning])

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+from imblearn.metrics import geometric_mean_score
+from matplotlib.figure import Figure
+from river import ensemble, imblearn, linear_model, naive_bayes, preprocessing
+from sklearn import metrics
+
+import streamsample as ss
+from streamsample.evaluate import compare
+from tests.streams import EVEN, Recorder, blobs
+
+LR = linear_model.LogisticRegression
+
+
+@pytest.mark.parametrize("shares", [(0.9, 0.1), (0.7, 0.2, 0.1)])
+def test_scores_are_scikit_learns_on_the_same_predictions(shares):
+    events, warm_up = blobs(0, 1_500, shares), blobs(1, 100, shares)
+    model, twin = naive_bayes.GaussianNB(), naive_bayes.GaussianNB()
+    probas = []
+    for x, y in warm_up:
+        model.learn_one(x, y)
+        twin.learn_one(x, y)
+    for x, y in events:
+        probas.append([twin.predict_proba_one(x)[label] for label in range(len(shares))])
+        twin.learn_one(x, y)
+    truth, decisions = [y for _, y in events], np.argmax(probas, axis=1)
+    scores = np.array(probas)[:, 1] if len(shares) == 2 else probas
+    row = compare({"nb": model}, iter(events))["nb"]
+    assert row["average_precision"] == pytest.approx(metrics.average_precision_score(truth, scores))
+    assert row["roc_auc"] == pytest.approx(metrics.roc_auc_score(truth, scores, multi_class="ovr"))
+    assert row["balanced_accuracy"] == pytest.approx(
+        metrics.balanced_accuracy_score(truth, decisions)
+    )
+    assert row["g_mean"] == pytest.approx(geometric_mean_score(truth, decisions))
+    assert row["log_loss"] == pytest.approx(metrics.log_loss(truth, probas))
+
+
+def test_labels_come_late_by_the_delay():
+    class Counting(Recorder):
+        def learn_one(self, x, y):
+            self.events.append((x, self.predictions - 1))
+
+    model = Counting()
+    compare([model], [(i, i % 2) for i in range(20)], delay=5)
+    assert model.events == [(i, min(i + 5, 19)) for i in range(20)]
+
+
+def test_updates_are_those_that_reach_the_inner_models():
+    inner = {name: Recorder() for name in ("bare", "ours", "river")}
+    models = {
+        "bare": inner["bare"],
+        "ours": preprocessing.StandardScaler() | ss.Calibrated(ss.SMOTE(inner["ours"], seed=1)),
+        "river": imblearn.RandomUnderSampler(inner["river"], EVEN, seed=1),
+        "auto": ss.AutoSampler(Recorder(), seed=1),
+        "bagging": ensemble.BaggingClassifier(LR(), seed=1),
+    }
+    table = compare(models, blobs(0, 1_000))
+    for name, model in inner.items():
+        assert table[name]["updates"] == len(model.events)
+        assert table[name]["trained_mix"][1] == pytest.approx(np.mean(model.labels))
+    candidates = [getattr(m, "classifier", m) for m in models["auto"].candidates.values()]
+    assert table["auto"]["updates"] == sum(len(model.events) for model in candidates)
+    assert table["bagging"]["updates"] is None
+    assert models["river"].classifier is inner["river"]
+
+
+@pytest.mark.parametrize("n_events", [60, 1_000, 1_234])
+def test_names_stay_text_in_tables_and_plots(n_events):
+    name = "_<b>$\\nonsense$"
+    table = compare({name: ss.RandomOverSampler(LR(), seed=1)}, blobs(0, n_events, (0.8, 0.2)))
+    assert name in str(table) and "<b>" not in table._repr_html_()
+    for plot in (table.plot_mix, table.plot_precision_recall, table.plot_calibration):
+        ax = plot(Figure().subplots())
+        ax.figure.draw_without_rendering()
+        assert ax.get_legend().get_texts()[-1].get_text() == name
+
+
+def test_the_mix_plot_shows_the_stream_and_the_training():
+    table = compare([ss.ReplayOverSampler(LR(), seed=1)], blobs(0, 4_000, (0.9, 0.1)))
+    seen, trained = (
+        p.get_data().values for p in table.plot_mix(Figure().subplots(), windows=4).patches
+    )
+    assert seen == pytest.approx([0.1] * 4, abs=0.03)
+    assert trained == pytest.approx([0.5] * 4, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("models", "stream", "options", "message"),
+    [
+        ({}, [], {}, "no models"),
+        (LR(), [], {}, "a dict or a list"),
+        ([LR()] * 2, [], {}, "given twice"),
+        ([LR()], [({}, 0)], {}, "two classes"),
+        ([LR()], [({}, None)], {}, "missing"),
+        ([LR()], [], {"delay": -1}, "delay"),
+        ([LR()], [({}, 0), ({}, 1)], {"positive": "1"}, "did you mean 1"),
+    ],
+)
+def test_bad_input_is_named(models, stream, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        compare(models, stream, **options)

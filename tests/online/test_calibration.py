@@ -1,0 +1,124 @@
+import math
+
+import numpy as np
+import pytest
+from river import linear_model, naive_bayes, preprocessing, tree
+from sklearn.metrics import average_precision_score, log_loss
+
+import streamsample as ss
+from tests.streams import EVEN, Recorder, binary, blobs, train
+
+LR = linear_model.LogisticRegression
+MODELS = {
+    "under": lambda: ss.Calibrated(ss.RandomUnderSampler(LR(), seed=1)),
+    "over, tree": lambda: ss.Calibrated(
+        ss.RandomOverSampler(tree.HoeffdingTreeClassifier(), seed=1)
+    ),
+    "hybrid": lambda: ss.Calibrated(ss.RandomSampler(LR(), {0: 1, 1: 3}, seed=1)),
+    "smote": lambda: ss.Calibrated(ss.SMOTE(LR(), seed=1)),
+    "bagging": lambda: ss.Calibrated(ss.ResampledBagging(LR(), method="under", n_models=2, seed=1)),
+    "around a pipeline": lambda: ss.Calibrated(
+        preprocessing.StandardScaler() | ss.ReplayOverSampler(LR(), seed=1)
+    ),
+    "no sampler": lambda: ss.Calibrated(naive_bayes.GaussianNB()),
+    "auto": lambda: ss.AutoSampler(LR(), seed=1),
+}
+
+
+def prequential(model, events, n_classes=2):
+    """The true labels, and the probabilities given before each was learned."""
+    probas = []
+    for x, y in events:
+        proba = model.predict_proba_one(x)
+        probas.append([proba.get(label, 0.0) for label in range(n_classes)])
+        model.learn_one(x, y)
+    return np.array([y for _, y in events]), np.array(probas)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_probabilities_are_close_to_the_true_ones(name):
+    events, model = blobs(0, 15_000, (0.98, 0.02)), MODELS[name]()
+    labels, probas = prequential(model, events)
+    true = [1 / (1 + 49 * math.exp(2 - 2 * x["a"])) for x, _ in events]  # by Bayes' rule
+    assert probas[:, 1].mean() == pytest.approx(labels.mean(), rel=0.15)
+    assert log_loss(labels, probas[:, 1]) < 1.2 * log_loss(labels, true)
+
+    borderline = {"a": 1.9, "b": 0.0}
+    assert (model.predict_one(borderline), model.predict_balanced_one(borderline)) == (0, 1)
+    assert model.predict_both_one(borderline) == (1, model.predict_proba_one(borderline))
+
+
+@pytest.mark.parametrize(
+    "wrap", [ss.AutoSampler, lambda m, seed: ss.Calibrated(ss.SMOTE(m, seed=seed))]
+)
+def test_each_of_several_classes_is_calibrated(wrap):
+    events = blobs(0, 8_000, (0.9, 0.07, 0.03))
+    labels, probas = prequential(wrap(naive_bayes.GaussianNB(), seed=1), events, 3)
+    assert probas[1:].sum(axis=1) == pytest.approx(1)
+    assert probas.mean(axis=0) == pytest.approx(np.bincount(labels) / len(labels), rel=0.15)
+
+
+def test_it_follows_a_change_of_rate_and_scores_few_events():
+    events = [({}, y) for y in binary(0, (0.1, 10_000), (0.01, 30_000)).tolist()]
+    _, probas = prequential(MODELS["under"](), events)
+    assert probas[2_000:10_000, 1].mean() == pytest.approx(0.1, rel=0.15)
+    assert probas[15_000:, 1].mean() == pytest.approx(0.01, rel=0.15)
+    model = train(ss.Calibrated(ss.RandomUnderSampler(Recorder(), seed=1)), events[10_000:])
+    assert model.model.classifier.predictions < 0.25 * 30_000
+
+
+def test_a_class_that_has_not_come_is_improbable():
+    model = train(MODELS["under"](), [({"a": 1.0}, 0)] * 2_000)
+    assert 0 < model.predict_proba_one({"a": 1.0})[1] < 0.001
+
+
+@pytest.mark.parametrize("wrap", [ss.Calibrated, ss.AutoSampler])
+def test_behind_a_relay_it_is_calibrated_to_the_stream_before_it(wrap):
+    events, relay, model = (
+        blobs(0, 40_000, (0.98, 0.02)),
+        ss.StreamSampler(seed=1),
+        wrap(LR(), seed=1),
+    )
+    for x, y in relay.resample(events):
+        model.learn_one(x, y, rate=relay.rate(y))
+    predicted = np.mean([model.predict_proba_one(x)[1] for x, _ in events[:10_000]])
+    assert predicted == pytest.approx(0.02, rel=0.4)  # of one moment's fit, not of a whole run
+
+
+def test_a_prediction_of_nan_does_not_spoil_the_fit():
+    class Fragile(Recorder):
+        def predict_proba_one(self, x):
+            return {0: x["p"], 1: x["p"]}
+
+    events = [({"p": math.nan if i == 50 else 0.5}, i % 2) for i in range(300)]
+    model = train(ss.Calibrated(Fragile()), events)
+    assert model.predict_proba_one({"p": 0.5})[1] == pytest.approx(0.5, abs=0.1)
+
+
+def test_calibrating_twice_is_refused():
+    with pytest.raises(ValueError, match="AutoSampler is calibrated already"):
+        ss.Calibrated(ss.AutoSampler(LR()))
+
+
+def test_auto_trusts_the_candidates_that_predict_well():
+    class NeedsBalance(naive_bayes.GaussianNB):
+        def predict_proba_one(self, x):
+            balanced = self.class_counts[1] > 0.6 * self.class_counts[0]
+            return super().predict_proba_one(x if balanced else {"b": x["b"]})
+
+    model = ss.AutoSampler(NeedsBalance(), seed=1)
+    events = blobs(0, 6_000)
+    labels, probas = prequential(model, events)
+    best = average_precision_score(labels, [x["a"] for x, _ in events])
+    assert average_precision_score(labels, probas[:, 1]) > 0.85 * best
+    assert set(list(model.trust)[:2]) == {"under", "replay"}
+
+
+def test_auto_shifts_its_probabilities_to_a_desired_mix():
+    events = blobs(0, 5_000)
+    real, shifted = (train(ss.AutoSampler(LR(), 1, desired_dist=d), events) for d in (None, EVEN))
+    midway = {"a": 1.0, "b": 0.0}
+    assert real.predict_proba_one(midway)[1] < 0.12
+    assert shifted.predict_proba_one(midway)[1] == pytest.approx(0.5, abs=0.15)
+    real.mutate({"desired_dist": EVEN})
+    assert real.predict_proba_one(midway) == pytest.approx(shifted.predict_proba_one(midway))

@@ -1,0 +1,84 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from river import feature_extraction, naive_bayes
+
+import streamsample as ss
+from tests.streams import EVEN, Recorder, binary, distance, train
+
+pytestmark = pytest.mark.parametrize("wrap", [ss.ReplayOverSampler, ss.SMOTE])
+
+
+def updates(model, labels):
+    """The labels that each event makes the model learn."""
+    taught = []
+    for i, y in enumerate(np.asarray(labels).tolist()):
+        model.classifier.events.clear()
+        model.learn_one({"i": float(i)}, y)
+        taught.append(model.classifier.labels)
+    return taught
+
+
+@pytest.mark.parametrize("rarity", [0.2, 0.01, 0.0001])
+def test_the_mix_is_met_from_the_first_rare_event_with_two_updates_an_event(wrap, rarity):
+    labels = binary(1, (0, 3_000), (1, 1), (rarity, 15_000))
+    model = wrap(Recorder(), EVEN, seed=1)
+    taught = updates(model, labels)
+    assert distance(np.concatenate(taught[3_000:4_000]), None) < 0.005
+    assert distance(np.concatenate(taught[3_000:]), None) < 0.001
+    assert max(map(len, taught)) == 2
+    assert [own[0] for own in taught] == labels.tolist()
+    assert model.sampler.kept == Counter(np.concatenate(taught).tolist())
+
+
+def test_several_classes_in_bursts_get_their_shares(wrap):
+    desired = {0: 2, 1: 3, 2: 5}
+    labels = np.tile(np.repeat([1, 0, 2, 0], [50, 1_000, 100, 1_000]), 4)
+    taught = updates(wrap(Recorder(), desired, seed=1), labels)
+    assert distance(np.concatenate(taught[1_100:]), None, desired) < 0.01
+
+
+def test_the_other_class_is_replayed_after_a_flip(wrap):
+    taught = updates(wrap(Recorder(), seed=1), binary(0, (0.05, 5_000), (0.95, 5_000)))
+    assert distance(np.concatenate(taught[5_500:]), None) < 0.01
+
+
+def test_classes_that_take_turns_need_no_replay(wrap):
+    assert sum(map(len, updates(wrap(Recorder(), seed=1), np.arange(2_000) % 2))) < 2_020
+
+
+def test_a_multiplier_multiplies_the_rare_class(wrap):
+    model = wrap(Recorder(), multiplier=4, seed=1)
+    updates(model, binary(0, (0.02, 30_000)))
+    assert model.sampler.kept[1] / model.sampler.seen[1] == pytest.approx(4, rel=0.08)
+
+
+def test_the_cap_bounds_each_event_and_the_shortfall_shows(wrap):
+    model = wrap(Recorder(), {0: 1, 1: 10}, seed=1, max_repeats=4)
+    with pytest.warns(ss.ShortfallWarning):
+        assert max(map(len, updates(model, binary(0, (0.05, 2_000))))) == 4
+    kept = model.sampler.kept
+    assert kept[1] + model.sampler.shortfall[1] == pytest.approx(10 * kept[0], rel=0.02)
+
+
+def test_only_recent_events_are_replayed(wrap):
+    model = wrap(Recorder(), seed=1, buffer_size=10)
+    train(model, [({"i": float(i)}, int(i % 20 == 0)) for i in range(4_000)])
+    late = [x["i"] for x, y in model.classifier.events[-1_000:] if y]
+    assert 3_200 < min(late) < 3_500
+
+
+def test_a_caller_may_reuse_its_dict(wrap):
+    model, x = wrap(Recorder(), seed=1), {"a": 1.0}
+    model.learn_one(x, 1, w=3)
+    x["a"] = -1.0
+    train(model, [(x, 0)] * 50)
+    calls = zip(model.classifier.events[1:], model.classifier.weights[1:], strict=True)
+    assert {(x["a"], w) for (x, y), w in calls if y} == {(1.0, 3)}
+
+
+def test_plain_text_events_are_replayed(wrap):
+    model = wrap(feature_extraction.BagOfWords() | naive_bayes.MultinomialNB(), seed=1)
+    train(model, [("win now", 1) if i % 20 == 0 else ("see you now", 0) for i in range(500)])
+    assert model.predict_proba_one("")[1] == pytest.approx(0.5, abs=0.02)
