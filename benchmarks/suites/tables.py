@@ -118,9 +118,9 @@ def _best_time(job, budget):
         while runs[0] < 8 and len(runs) < 8 and not _is_settled(runs):
             runs.append(timeit.timeit(job, number=1))
     best = min(runs)
-    if best < 0.15:
+    if best < 0.5:
         # scikit-learn's threads can stall a short search for tens of milliseconds.
         with OPENMP.limit(limits=1):
-            best = min(best, *best_times(job, budget=budget, rounds=2))
+            best = min(best, *best_times(job, budget=budget, rounds=1))
     gc.unfreeze()
     return best

@@ -18,6 +18,9 @@ class Products:
         self.width = references.dense.shape[1] + 2
         sample = references.dense[:: max(len(references) // 15, 1)]
         centre = np.sort(sample, axis=0)[len(sample) // 2].astype(float)  # outliers leave it be
+        with np.errstate(over="ignore"):
+            if centre @ centre < np.square(sample - centre).sum(axis=1).min():
+                centre = None  # near enough to the origin, as after scaling: spare a pass
         self.references = self._lift(references, centre)
         self.queries = self.references if queries is references else self._lift(queries, centre)
         self._lengths = self.queries.dense[:, -2].copy()
@@ -84,14 +87,14 @@ class Products:
             tile.ravel()[starts + shared.indices] += shared.data
         return tile
 
-    def _lift(self, points: Points, centre: np.ndarray) -> Points:
+    def _lift(self, points: Points, centre: np.ndarray | None) -> Points:
         lifted = np.empty((len(points), self.width), self.precision.dtype)
         lengths = np.zeros(len(points)) if points.sparse is None else squared_norms(points.sparse)
 
         def fill(span: slice) -> None:
             centred = lifted[span, :-2]
             with np.errstate(over="ignore"):
-                centred[:] = points.dense[span] - centre
+                centred[:] = points.dense[span] if centre is None else points.dense[span] - centre
                 lifted[span, -2] = lengths[span] + np.einsum("ij,ij->i", centred, centred)
             lifted[span, -1] = 1
 
