@@ -70,7 +70,7 @@ def by_hand(model, messages, scored=False):
 
 
 def compare(n, theirs, mine):
-    hand, loop = best_times(theirs, mine, budget=1.5)
+    hand, loop = best_times(theirs, mine, budget=0.8)
     return [round(n / hand, -3), round(n / loop, -3), hand / loop]
 
 
@@ -174,7 +174,9 @@ def kafka_pairs(config, n, features, models):
         return service.Kafka("events", consumer_config(config), follow=False)
 
     def loop(model):
-        assert service.run(ours(model), source()).learned == n
+        with tempfile.TemporaryDirectory() as folder:
+            result = service.run(ours(model), source(), checkpoint=Path(folder, "model.checkpoint"))
+        assert result.learned == n
 
     def relay():
         sampler = streamsample.StreamSampler(HALF, seed=1)
@@ -229,9 +231,17 @@ def run(options):
     with tempfile.TemporaryDirectory() as folder:
         header = ["model", "events", "features", *speeds, "peak MB"]
         print_table("From a file, with checkpoints", header, file_rows(Path(folder), usual))
-    print_table("From an iterator of JSON", ["model", "events", *speeds], iterable_rows(usual))
-    print_table("From Kafka's mock cluster", ["", "events", "features", *speeds], kafka_rows(usual))
+    print_table(
+        "From an iterator of JSON, with no checkpoint",
+        ["model", "events", *speeds],
+        iterable_rows(usual),
+    )
+    print_table(
+        "From Kafka's mock cluster, with checkpoints",
+        ["", "events", "features", *speeds],
+        kafka_rows(usual),
+    )
     header = ["model", "learner", "its events/s", "call p50", "p99", "with wake-up p50", "p99"]
     print_table(
-        "predict while learning, in µs", header, latency_rows(200 if options.quick else 1_000)
+        "predict while learning, in µs", header, latency_rows(200 if options.quick else 600)
     )

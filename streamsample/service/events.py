@@ -92,7 +92,7 @@ class EventReader:
         if self.parse:
             _check_depth(value)
             try:
-                value = self.parse(value)
+                value = self.parse(dict(value) if type(value) is dict else value)  # it may pop
             except Exception as error:
                 raise BadEvent(f"parse raised {error!r:.200}") from error
             if value is None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from math import hypot
+from operator import itemgetter
 from typing import Any
 
 from streamsample.service.errors import BadEvent
 
 LARGEST = 1e100  # a scaler squares its input, and infinity would stay in it for good
 MAX_FEATURES = 100_000  # names remembered
+RESHAPE_EVERY = 16  # events that are not of the usual shape
 
 Features = dict[Any, Any]
 
@@ -30,6 +32,8 @@ class FeatureKinds:
         self._rehearse = rehearse
         self._numeric = set(numeric)
         self._others = {name: set(kinds) for name, kinds in others}
+        self._usual: tuple[int, Any, Any] = (-1, None, None)  # the shape of a recent good event
+        self._unusual = 0
 
     def state(self) -> dict[str, Any]:
         others = [(name, sorted(kinds)) for name, kinds in self._others.items()]
@@ -37,15 +41,30 @@ class FeatureKinds:
 
     def check(self, x: Features) -> Features:
         """Return the features without the null ones, or refuse them and remember nothing."""
-        numeric = self._numeric
+        size, numbers, texts = self._usual
         try:
-            # All the values in one call: NaN and infinity carry through, and text raises.
-            if numeric.issuperset(x) and hypot(*x.values()) <= LARGEST:
+            # All the values in two calls: NaN and infinity carry through, and a wrong kind raises.
+            if len(x) == size and hypot(*numbers(x)) <= LARGEST:
+                if texts:
+                    "".join(texts(x))
                 return x
-        except (TypeError, ValueError, OverflowError):
+        except (KeyError, TypeError, ValueError, OverflowError):
             pass
+        x = self._check_each(x)
+        if self._unusual % RESHAPE_EVERY == 0:
+            self._expect(x)
+        self._unusual += 1
+        return x
 
-        has_nulls, new = False, {}
+    def _expect(self, x: Features) -> None:
+        numbers = [name for name in x if name in self._numeric]
+        texts = [name for name in x if "text" in self._others.get(name, ())]
+        # With its first name twice, a getter returns a tuple even for one name.
+        get_numbers, get_texts = (itemgetter(n[0], *n) if n else None for n in (numbers, texts))
+        self._usual = (len(numbers) + len(texts), get_numbers or (lambda x: ()), get_texts)
+
+    def _check_each(self, x: Features) -> Features:
+        numeric, has_nulls, new = self._numeric, False, {}
         for name, value in x.items():
             cls = type(value)
             if (cls is float or cls is int) and name in numeric and abs(value) <= LARGEST:

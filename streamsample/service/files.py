@@ -99,7 +99,7 @@ class LineReader(Reader):
         return crc if self._file.tell() == end else None
 
     def read(self, most: int) -> Batch | None:
-        first, path = self._lines + 1, self._source.path
+        first, path = self._lines + 1, str(self._source.path)
         if lines := self._whole_lines(most) or self._last_line():
             return Batch(lines, lambda index: f"{path}:{first + index}")
         if not self._source.follow:

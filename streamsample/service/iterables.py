@@ -52,7 +52,7 @@ class ItemReader(Reader):
             self._stop.blocked = True
             first = next(self._items)
             self._items = chain([first], self._items)
-            if self._saved and self._saved["first"] == _mark(first):
+            if self._saved and self._saved["count"] and self._saved["first"] == _mark(first):
                 self._skip(self._saved["count"], self._saved["last"])
             elif self._saved:
                 log.info("The source starts with another item than last time; reading all of it")

@@ -55,6 +55,9 @@ class Learner:
             "join": self._room.state(),
         }
 
+    def skip_calibration(self) -> None:
+        self._scorer, self._takes_rate = self.model, scoring.calibrates(self.model)
+
     def current_counters(self) -> Counters:
         return replace(self.counters, waiting=len(self._room))
 

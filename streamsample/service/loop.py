@@ -6,7 +6,7 @@ import logging
 import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any
 
@@ -116,6 +116,8 @@ def run(
         if not isinstance(model, SharedModel):
             model = SharedModel(model, checkpoint, join=join, classes=classes)
             stack.callback(model._release)
+            if scores is None and checkpoint is None:  # nobody will ever ask it for a score
+                model._learner.skip_calibration()
         elif (join, classes, checkpoint) != (None, None, None):
             raise ValueError("give join, classes and checkpoint to the SharedModel, not to run")
         stopper = stack.enter_context(Stop(stop))
@@ -147,18 +149,18 @@ class Loop:
 
     def run(self, checkpoint_every: int, stop: Stop) -> None:
         self._claim()
-        size, total, unsaved, saved_at = 16, 0, 0, monotonic()
+        before, size, unsaved, saved_at = self.shared.counters, 16, 0, monotonic()
         while not stop.requested:
             try:
                 batch = self.reader.read(max(1, min(size, checkpoint_every - unsaved)))
             except Exception:
-                self._finish(total)
+                self._finish(before)
                 raise
             if batch is None:
                 break
             began = monotonic()
-            count = self._feed(batch)
-            now, total, unsaved = monotonic(), total + count, unsaved + count
+            unsaved += self._feed(batch)
+            now = monotonic()
             # A slow model gets small batches, so that a stop does not wait long for one to end.
             size = min(2 * size, BATCH) if now - began < PAUSE else max(size // 2, 1)
             is_due = unsaved >= checkpoint_every or (unsaved and now > saved_at + SAVE_INTERVAL)
@@ -166,7 +168,7 @@ class Loop:
             if is_due and not self.rejections.in_a_row:
                 self._save()
                 unsaved, saved_at = 0, monotonic()
-        self._finish(total)
+        self._finish(before)
 
     def _claim(self) -> None:
         with self.shared._lock:
@@ -177,7 +179,7 @@ class Loop:
     def _feed(self, batch: Batch) -> int:
         read, take, lock = self.events.read, self.shared._learner.take, self.shared._lock
         rates, times, scores, rejections = batch.rates, batch.times, self.scores, self.rejections
-        scored, index = scores is not None, -1
+        acquire, release, scored, index = lock.acquire, lock.release, scores is not None, -1
         for index, message in enumerate(batch.messages):
             try:
                 event = read(message)
@@ -192,8 +194,11 @@ class Loop:
                 elif y is None and not scored:
                     raise BadEvent(f"no label in field {self.events.label!r}")
                 rate = read_rate(rates[index]) if rates else 1.0
-                with lock:
+                acquire()  # a third of the cost of `with`
+                try:
                     score = take(x, y, id, time, rate, scored)
+                finally:
+                    release()
             except BadEvent as error:
                 with lock:
                     self.shared._learner.counters.rejected += 1
@@ -206,16 +211,14 @@ class Loop:
                 scores.write(score)
         return index + 1
 
-    def _finish(self, total: int) -> None:
-        counters = self.shared.counters
-        if total and not counters.learned:
+    def _finish(self, before: Counters) -> None:
+        after = self.shared.counters
+        if after != before and not after.learned:
             log.warning("Nothing was learned. Are the labels in field %r?", self.events.label)
-        if self.rejections.in_a_row and not (
-            counters.learned or counters.scored or counters.waiting
-        ):
-            self._flush()  # leave no checkpoint that would skip the events once that is put right
-            return
-        self._save()
+        if after != before and replace(after, rejected=before.rejected) == before:
+            self._flush()  # all was rejected: once the set-up is right, those events are needed
+        else:
+            self._save()
         self.shared._in_loop = False
 
     def _flush(self) -> None:

@@ -26,7 +26,7 @@ class Stop:
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # Python's rule for signals
             for number in (signal.SIGINT, signal.SIGTERM):
-                self._handlers[number] = signal.signal(number, self._on_signal)
+                self._handlers[number] = signal.signal(number, self._on_signal) or signal.SIG_DFL
         return self
 
     def __exit__(self, *_: object) -> None:

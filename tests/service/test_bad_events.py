@@ -40,6 +40,7 @@ BAD = [
     ({"a": 1, "y": math.nan}, "missing value"),
     ({"a": 1, "y": None}, "no label in field 'y'"),
     (b'{"a": 1, "y": 1%s}' % (b" " * MAX_BYTES), "longer than 1,048,576 bytes"),
+    (b'{"a": 1%s, "y": 1}' % (b"0" * 5_000), "not a JSON object"),
     (b"[" * 100_000, "nested more than"),
 ]
 
@@ -181,6 +182,19 @@ def test_a_wrong_set_up_skips_no_event_once_it_is_put_right(n, checkpoint, caplo
         ):
             run(Recorder(), events, label="fraud", **options)
     assert run(Recorder(), events, **options).learned == n
+
+
+def test_a_restart_with_a_wrong_set_up_skips_no_event_either(checkpoint):
+    run(Recorder(), GOOD[:50], checkpoint=checkpoint)
+    assert run(Recorder(), GOOD, checkpoint=checkpoint, label="fraud").rejected == 150
+    assert run(Recorder(), GOOD, checkpoint=checkpoint).learned == 200
+
+
+def test_the_quick_check_of_a_mixed_event_lets_nothing_bad_through():
+    good = {"a": 1.0, "city": "Oslo", "y": 0}
+    changes = [{"a": math.nan}, {"a": "1"}, {"city": math.inf}, {"city": []}, {"more": math.nan}]
+    events = [good, *({**good, **change} for change in changes), {"a": 1, "town": [], "y": 0}, good]
+    assert run(Recorder(), events).learned == 2
 
 
 def test_only_an_unbroken_run_of_rejections_stops_the_loop():

@@ -10,7 +10,6 @@ import pytest
 from streamsample import StreamSampler
 from streamsample.service import (
     DeliveryError,
-    SharedModel,
     SourceError,
     TooManyRejections,
     relay,
@@ -65,10 +64,17 @@ def test_a_learner_behind_two_relays_is_calibrated_to_the_stream_before_them(mak
     broker.send(topics[0], events)
     for source, sink, mix in zip(topics, topics[1:], ({0: 4, 1: 1}, HALF), strict=False):
         relay(StreamSampler(mix, seed=1), broker.kafka(source, group()), broker.kafka(sink))
-    shared = SharedModel(make())
-    assert run(shared, broker.kafka(topics[2])).learned < 2_200
-    scores = [shared.predict({"a": e["a"], "b": e["b"]}) for e in events[:3_000]]
-    assert fmean(score.probabilities[1] for score in scores) == pytest.approx(0.03, rel=0.35)
+    scores, labels = [], []
+
+    def note_label(event):
+        labels.append(event["y"])
+        return event
+
+    result = run(make(), broker.kafka(topics[2]), scores=scores.append, parse=note_label)
+    assert result.learned < 2_200
+    pairs = list(zip(scores, labels, strict=True))[300:]
+    common, rare = (fmean(s.probabilities[1] for s, y in pairs if y == c) for c in (0, 1))
+    assert 0.015 < 0.97 * common + 0.03 * rare < 0.06  # without the header it is about 0.35
 
 
 def test_the_repeats_of_an_over_sampling_relay_are_learned_despite_their_ids(broker):

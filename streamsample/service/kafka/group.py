@@ -46,6 +46,9 @@ class Membership:
         """Commit nothing more, not even when leaving the group."""
         self._done, self._committed = {}, {}
 
+    def did_all_alone(self) -> bool:
+        return self._connection.reached_ends(self._done)
+
     def is_done(self) -> bool:
         """Whether the group has got through all that the topics held when this worker started."""
         connection = self._connection

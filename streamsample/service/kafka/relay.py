@@ -96,7 +96,7 @@ def relay(
             worker.handle(messages)
             if not rejections.in_a_row or (not messages and sampler.seen.total() > seen):
                 group.mark_done()  # but not in the midst of what may be a wrong set-up
-            may_be_done = not source.follow and not messages
+            may_be_done = not source.follow and (not messages or group.did_all_alone())
             if may_be_done or monotonic() > committed_at + COMMIT_INTERVAL:
                 group.commit()
                 committed_at = monotonic()
