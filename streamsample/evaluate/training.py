@@ -19,27 +19,27 @@ Updates = Callable[[Counter[Label]], Counter[Label] | None]
 """From the events that a model was given, to its updates by class; None if they are unknown."""
 
 _RIVER_SAMPLERS = imblearn.RandomUnderSampler, imblearn.RandomOverSampler, imblearn.RandomSampler
+_SILENT = base.Ensemble, imblearn.HardSamplingClassifier
 
 
 @contextmanager
 def updates_of(model: Any) -> Iterator[Updates]:
     """Watch a model's updates from now on."""
-    for layer in layers(model):
-        if isinstance(layer, AutoSampler | SamplerWrapper):
-            before = _kept(layer)
-            yield lambda given, layer=layer, before=before: _kept(layer) - before
-            return
-        if isinstance(layer, _RIVER_SAMPLERS):  # which keep their counts private
-            layer.classifier = spy = _Spy(layer.classifier)  # type: ignore[assignment]
-            try:
-                yield lambda given, spy=spy: spy.updates.copy()
-            finally:
-                layer.classifier = spy.model
-            return
-        if isinstance(layer, base.Ensemble | imblearn.HardSamplingClassifier):
-            yield lambda given: None
-            return
-    yield Counter
+    kinds = AutoSampler, SamplerWrapper, *_RIVER_SAMPLERS, *_SILENT
+    resampler = next((layer for layer in layers(model) if isinstance(layer, kinds)), None)
+    if resampler is None:
+        yield Counter
+    elif isinstance(resampler, AutoSampler | SamplerWrapper):
+        before = _kept(resampler)
+        yield lambda given: _kept(resampler) - before
+    elif isinstance(resampler, _SILENT):
+        yield lambda given: None
+    else:  # river's samplers keep their counts private
+        resampler.classifier = spy = _Spy(resampler.classifier)  # type: ignore[assignment]
+        try:
+            yield lambda given: spy.updates.copy()
+        finally:
+            resampler.classifier = spy.model
 
 
 def _kept(model: AutoSampler | SamplerWrapper) -> Counter[Label]:

@@ -9,7 +9,7 @@ from typing import Any
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
 from streamsample.core.state import stored_as
-from streamsample.online.calibrating import Calibrating
+from streamsample.online.calibrating import COUNTING_MEMORY, Calibrating
 from streamsample.online.models import check_classifier, fresh_copies
 from streamsample.online.odds import normalised
 from streamsample.online.random import RandomUnderSampler
@@ -66,7 +66,7 @@ class AutoSampler(Calibrating):
         check_classifier(classifier)
         self.classifier = classifier
         self._target = {"desired_dist": desired_dist}
-        self.sampler = StreamSampler(desired_dist, seed=0)
+        self.sampler = StreamSampler(desired_dist, seed=0, memory=COUNTING_MEMORY)
         plain, light, full, replayed = fresh_copies(classifier, 4)
         seeds = random.Random(seed).sample(range(2**32), 3)
         self.candidates = {

@@ -8,7 +8,7 @@ from typing import Any
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
 from streamsample.core.state import stored_as
-from streamsample.online.calibrating import Calibrating
+from streamsample.online.calibrating import COUNTING_MEMORY, Calibrating
 from streamsample.online.models import check_classifier, layers
 from streamsample.online.odds import Proba
 from streamsample.online.wrapper import SamplerWrapper
@@ -61,7 +61,7 @@ class Calibrated(Calibrating):
             raise ValueError(f"{type(twice).__name__} is calibrated already; use it as it is")
         wrapper = next((m for m in inside if isinstance(m, SamplerWrapper)), None)
         self.model = model
-        self.sampler = StreamSampler(seed=0) if wrapper is None else wrapper.sampler
+        self.sampler = getattr(wrapper, "sampler", StreamSampler(seed=0, memory=COUNTING_MEMORY))
         inherited = getattr(wrapper, "seed", 0) if seed is None else seed
         self._start([model], [None if wrapper is None else self.sampler], inherited)
         self.seed = seed

@@ -15,7 +15,7 @@ from streamsample.online.odds import Odds, Proba, normalised
 from streamsample.online.wrapper import TrainingWrapper, Wrapper
 
 SCORED_AT_FIRST = 100  # events; the part that is scored then falls off
-RATE_MEMORY = 32  # events of a class over which a relay's rate is averaged
+COUNTING_MEMORY = 48  # events of a class behind an estimate of its share, or of a relay's rate
 
 
 class Calibrating(Wrapper):
@@ -40,6 +40,8 @@ class Calibrating(Wrapper):
         self._stands_for: dict[Label, float] = {}  # events before a relay, for each one here
         self._next_chances: dict[Label, float] = {}
         self._rng = random.Random(seed)
+        if self.sampler.recent:  # the model inside is trained already, or the mix is known
+            self._refit()
 
     def learn_one(self, x: Any, y: Label, rate: float = 1.0, **kwargs: Any) -> None:
         """Learn from an event.
@@ -63,7 +65,8 @@ class Calibrating(Wrapper):
                 model.learn_one(x, y)
         if relayed:
             mean = self._stands_for.get(y, 1 / rate)
-            self._stands_for[y] = mean + (1 / rate - mean) / RATE_MEMORY
+            span = min(1 + self._odds.n_scored / 6, COUNTING_MEMORY)  # early rates are soon stale
+            self._stands_for[y] = mean + (1 / rate - mean) / span
         if skips:
             self._skips[y] = skips - 1
         else:

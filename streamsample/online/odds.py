@@ -26,6 +26,7 @@ WEIGHT_DRIFT = 5e-4  # variance gained with each rare event, so that the fit fol
 INTERCEPT_DRIFT = 2e-3
 LEAST_CURVATURE = 0.3  # times the error; a plain Newton step overshoots on a confident miss
 LARGEST_BATCH = 32  # of scored events for one step, as a step costs about the same for one
+HEAVIEST = 6.0  # weight of a common event against a rare one
 SURPLUS_MEMORY = 1_000  # rare events over which the mean prediction is held to the true rate
 SURPLUS_SLACK = 0.06  # predicting this part too many of them lowers the log odds by 1
 
@@ -51,6 +52,7 @@ class ClassOdds:
         self.real = 0.0  # log odds in the stream,
         self.trained = [0.0] * n_models  # and in each model's training
         self.surplus = self.n_rare = self.trim = 0.0
+        self.usual_weights = [1.0, 1.0]  # of a scored event on the common side, and on the rare
         self.batch: list[float] = []  # each event's features, then its truth and weight
 
     def features(self, probas: Sequence[Proba]) -> list[float]:
@@ -71,10 +73,14 @@ class ClassOdds:
         batch, self.batch = np.array(self.batch).reshape(-1, len(self.weights) + 2), []
         batch = batch[~np.isnan(batch.sum(axis=1))]  # a model's NaN must not spoil the fit for good
         features, truths, weights = batch[:, :-2], batch[:, -2], batch[:, -1]
-        fitted = np.array(self.weights)
-        odds, n_rare = self.real + features @ fitted, np.count_nonzero(truths == (self.real < 0))
-        self._trim(float(weights @ (_sigmoid(odds + self.trim) - truths)), int(n_rare))
-        probas = _sigmoid(odds)
+        fitted, rare = np.array(self.weights), truths == (self.real < 0)
+        odds, n_rare = self.real + features @ fitted, int(np.count_nonzero(rare))
+        of_common, of_rare = self._usual_weights(weights, rare)
+        # Very heavy events would make the fit noisy, so part of their weight becomes a shift.
+        weights, thinning = weights / of_rare, max(of_common / of_rare / HEAVIEST, 1.0)
+        self._trim(float(weights @ (_sigmoid(odds + self.trim) - truths)), n_rare, thinning)
+        weights[~rare] /= thinning
+        probas = _sigmoid(odds + copysign(log(thinning), -self.real))
         errors = truths - probas
         curvatures = np.maximum(probas * (1 - probas), LEAST_CURVATURE * np.abs(errors))
         hessian = (features.T * (weights * curvatures)) @ features
@@ -83,11 +89,18 @@ class ClassOdds:
         self.weights = (fitted + self.covariance @ ((weights * errors) @ features)).tolist()
         self.covariance += self.drift * n_rare
 
-    def _trim(self, surplus: float, n_rare: int) -> None:
+    def _usual_weights(self, weights: np.ndarray, rare: np.ndarray) -> list[float]:
+        for side, chosen in enumerate((weights[~rare], weights[rare])):
+            if len(chosen):
+                self.usual_weights[side] = float(chosen.sum()) / len(chosen)
+        return self.usual_weights
+
+    def _trim(self, surplus: float, n_rare: int, thinning: float) -> None:
         """Hold the mean prediction to the true rate: a fit that lags behind its model does not."""
         kept = exp(-n_rare / SURPLUS_MEMORY)
         self.surplus, self.n_rare = self.surplus * kept + surplus, self.n_rare * kept + n_rare
-        self.trim = -self.surplus / (SURPLUS_SLACK * (self.n_rare + SURPLUS_MEMORY / 5))
+        slack = SURPLUS_SLACK * thinning**0.5  # the surplus is that much noisier
+        self.trim = -self.surplus / (slack * (self.n_rare + SURPLUS_MEMORY / 5))
 
     def influence(self) -> list[float]:
         """How far moderate evidence from each model moves the log odds."""
@@ -103,11 +116,16 @@ class Odds:
         self.n_models = n_models
         self.real: dict[Label, float] = {}  # the stream's shares
         self.by_class: dict[Label, ClassOdds] = {}
+        self.factors: list[dict[Label, float]] = []  # for each model, if there are over two classes
         self.n_scored = self.fit_at = 0
 
     def set_mixes(self, real: Proba, trained: Sequence[Proba]) -> None:
         """Take the shares by class in the stream and in each model's training."""
         self.real = dict(real)
+        if len(real) > 2:
+            # "The rest" is another blend of classes in training, so an offset cannot undo that.
+            self.factors = [{c: real[c] / mix[c] for c in real if mix[c]} for mix in trained]
+            trained = [real] * len(trained)
         for label in list(real)[len(real) <= 2 :]:
             if label not in self.by_class:
                 self.by_class[label] = ClassOdds(label, self.n_models)
@@ -119,15 +137,24 @@ class Odds:
             first, second = self.real
             p = self.by_class[second].predict(probas)
             return {first: 1.0 - p, second: p}
+        probas = self._reweighted(probas)
         return normalised({label: odds.predict(probas) for label, odds in self.by_class.items()})
 
     def remember(self, probas: Sequence[Proba], y: Label, weight: float) -> bool:
         """Add a scored event to the batch, and return whether it is time to `fit`."""
+        if self.factors:
+            probas = self._reweighted(probas)
         for odds in self.by_class.values():
             odds.batch += odds.features(probas)
             odds.batch += (odds.label == y, weight)
         self.n_scored += 1
         return self.n_scored >= self.fit_at
+
+    def _reweighted(self, probas: Sequence[Proba]) -> list[Proba]:
+        return [
+            normalised({c: p * factors.get(c, 0.0) for c, p in proba.items()})
+            for proba, factors in zip(probas, self.factors, strict=True)
+        ]
 
     def fit(self) -> None:
         for odds in self.by_class.values():

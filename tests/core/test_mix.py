@@ -108,4 +108,4 @@ def test_feedback_repays_what_counts_that_never_forget_leave_owing(method):
         )
         for f in (True, False)
     )
-    assert with_ < without / 2
+    assert with_ < 0.015 < without

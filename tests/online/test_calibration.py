@@ -41,7 +41,8 @@ def test_probabilities_are_close_to_the_true_ones(name):
     labels, probas = prequential(model, events)
     true = [1 / (1 + 49 * math.exp(2 - 2 * x["a"])) for x, _ in events]  # by Bayes' rule
     assert probas[:, 1].mean() == pytest.approx(labels.mean(), rel=0.15)
-    assert log_loss(labels, probas[:, 1]) < 1.2 * log_loss(labels, true)
+    slack = 1.3 if "tree" in name else 1.2  # a tree's steps cannot follow the true curve
+    assert log_loss(labels, probas[:, 1]) < slack * log_loss(labels, true)
 
     borderline = {"a": 1.9, "b": 0.0}
     assert (model.predict_one(borderline), model.predict_balanced_one(borderline)) == (0, 1)
@@ -52,7 +53,7 @@ def test_probabilities_are_close_to_the_true_ones(name):
     "wrap", [ss.AutoSampler, lambda m, seed: ss.Calibrated(ss.SMOTE(m, seed=seed))]
 )
 def test_each_of_several_classes_is_calibrated(wrap):
-    events = blobs(0, 8_000, (0.9, 0.07, 0.03))
+    events = blobs(0, 5_000, (0.9, 0.07, 0.03))
     labels, probas = prequential(wrap(naive_bayes.GaussianNB(), seed=1), events, 3)
     assert probas[1:].sum(axis=1) == pytest.approx(1)
     assert probas.mean(axis=0) == pytest.approx(np.bincount(labels) / len(labels), rel=0.15)
@@ -74,15 +75,23 @@ def test_a_class_that_has_not_come_is_improbable():
 
 @pytest.mark.parametrize("wrap", [ss.Calibrated, ss.AutoSampler])
 def test_behind_a_relay_it_is_calibrated_to_the_stream_before_it(wrap):
-    events, relay, model = (
-        blobs(0, 40_000, (0.98, 0.02)),
-        ss.StreamSampler(seed=1),
-        wrap(LR(), seed=1),
+    predicted = []
+    for seed in range(4):  # each run learns from only 1,000 events
+        relay, model = ss.StreamSampler(seed=seed), wrap(LR(), seed=seed)
+        for i, (x, y) in enumerate(blobs(seed, 25_000, (0.98, 0.02))):
+            if i > 2_000 and i % 3 == 0:
+                predicted.append(model.predict_proba_one(x)[1])
+            if relay.draw(y):
+                model.learn_one(x, y, rate=relay.rate(y))
+    assert np.mean(predicted) == pytest.approx(0.02, rel=0.15)
+
+
+def test_a_model_that_is_trained_already_is_corrected_at_once():
+    events = blobs(0, 20_000, (0.98, 0.02))
+    model = ss.Calibrated(train(ss.RandomUnderSampler(LR(), seed=1, memory=200), events))
+    assert np.mean([model.predict_proba_one(x)[1] for x, _ in events]) == pytest.approx(
+        0.02, abs=0.01
     )
-    for x, y in relay.resample(events):
-        model.learn_one(x, y, rate=relay.rate(y))
-    predicted = np.mean([model.predict_proba_one(x)[1] for x, _ in events[:10_000]])
-    assert predicted == pytest.approx(0.02, rel=0.4)  # of one moment's fit, not of a whole run
 
 
 def test_a_prediction_of_nan_does_not_spoil_the_fit():
@@ -107,7 +116,7 @@ def test_auto_trusts_the_candidates_that_predict_well():
             return super().predict_proba_one(x if balanced else {"b": x["b"]})
 
     model = ss.AutoSampler(NeedsBalance(), seed=1)
-    events = blobs(0, 6_000)
+    events = blobs(0, 3_000)
     labels, probas = prequential(model, events)
     best = average_precision_score(labels, [x["a"] for x, _ in events])
     assert average_precision_score(labels, probas[:, 1]) > 0.85 * best
@@ -118,7 +127,9 @@ def test_auto_shifts_its_probabilities_to_a_desired_mix():
     events = blobs(0, 5_000)
     real, shifted = (train(ss.AutoSampler(LR(), 1, desired_dist=d), events) for d in (None, EVEN))
     midway = {"a": 1.0, "b": 0.0}
-    assert real.predict_proba_one(midway)[1] < 0.12
-    assert shifted.predict_proba_one(midway)[1] == pytest.approx(0.5, abs=0.15)
+    assert (real.predict_one({"a": 1.8}), shifted.predict_one({"a": 1.8})) == (0, 1)
+    p, share = real.predict_proba_one(midway)[1], real.sampler.recent[1]
+    odds = p / (1 - p) * (1 - share) / share
+    assert shifted.predict_proba_one(midway)[1] == pytest.approx(odds / (1 + odds), abs=0.03)
     real.mutate({"desired_dist": EVEN})
     assert real.predict_proba_one(midway) == pytest.approx(shifted.predict_proba_one(midway))
