@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 from streamsample.core.labels import Label
@@ -161,6 +161,10 @@ class Loop:
             began = monotonic()
             unsaved += self._feed(batch)
             now = monotonic()
+            # Python hands its lock to a waiting thread after 5 ms, but starts counting anew at
+            # each of numpy's brief releases. Without a real pause a request can wait for a second.
+            if threading.active_count() > 1:
+                sleep(1e-6)
             # A slow model gets small batches, so that a stop does not wait long for one to end.
             size = min(2 * size, BATCH) if now - began < PAUSE else max(size // 2, 1)
             is_due = unsaved >= checkpoint_every or (unsaved and now > saved_at + SAVE_INTERVAL)

@@ -188,5 +188,4 @@ def test_with_a_worker_killed_and_one_joining_no_rare_event_is_lost(broker):
             worker.join(60)
     assert [worker.exitcode for worker in workers[1:]] == [0, 0]
     labels = [json.loads(message.value())["y"] for message in broker.read(output)]
-    print(len(rare), sum(labels), fmean(labels))
     assert fmean(labels) == pytest.approx(0.5, abs=0.02)
