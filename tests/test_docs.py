@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -44,3 +45,8 @@ def test_example_runs(example, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout
+
+
+def test_the_api_reference_is_up_to_date():
+    build = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["build"]
+    assert (ROOT / "docs" / "api.md").read_text("utf-8") == build(), "run docs/build_api.py"

@@ -82,7 +82,7 @@ class Counts:
                 tally.count, self.unit = actual.get(label, 0.0), 0.0
             elif not tally.seen:
                 tally.count = 0.0
-            tally.set_share(float(tally.count > 0) if shares is None else shares.get(label, 0.0))
+            tally.set_share(float(tally.seen > 0) if shares is None else shares.get(label, 0.0))
         self.stranger.set_share(float(shares is None))
         self.level_moves = self.method != "under" or bool(self.multiplier)
         self.follows_largest = self.method == "over" and not self.multiplier
@@ -104,6 +104,11 @@ class Counts:
         if not self.unit or not share or (tally.seen and not was_absent):
             return tally
         was_awaited = tally.count > 0
+        if not tally.seen and self._is_late():
+            # One stray label must not hold back the others: it counts from its second event.
+            tally.set_share(share)
+            tally.absent = True
+            return self.present.pop(label)
         if not tally.seen:
             tally.count = 0.0
             tally.set_share(share)
@@ -121,6 +126,11 @@ class Counts:
             if self.stranger.share:
                 self.level_per_count = self.sampling_rate / len(self.active)
         return tally
+
+    def _is_late(self) -> bool:
+        """Whether a stream without named classes has had ample time to show all that it has."""
+        settled = self.stranger.share and self.waits and self.stranger not in self.active
+        return bool(settled) and self.position >= 250 * len(self.active)
 
     def _shorten_wait(self, arriving: Tally) -> None:
         """Keep the others' long lead over a class that was away from delaying the recovery."""
@@ -166,10 +176,12 @@ class Counts:
         return tally.count / multiplied(tally.count, largest, multiplier)
 
     def rate(self, label: Label) -> float:
-        """The class's rate now, with no cap; 1 for a class that is wanted but has not come."""
+        """The class's rate now, with no cap; 1 for a class that is wanted but not there."""
         tally = self.tallies.get(label)
         if tally is None or not tally.count:
             return 1.0 if tally is None or tally.share else 0.0
+        if tally.absent and tally.share and tally not in self.active:
+            return 1.0
         load = self.soften(tally) if self.multiplier else tally.load
         return self.level / load
 
@@ -184,6 +196,7 @@ class Counts:
 
         self.active = active = self._to_balance(arriving)
         if not active:
+            self.scarcest = self.fullest = self.stranger
             return
         shared = sum(tally.share for tally in active) if self.waits or self.stranger.share else 1
         self.level_per_count = self.sampling_rate / shared

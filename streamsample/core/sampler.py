@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 import warnings
 from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
@@ -17,6 +16,7 @@ from streamsample.core.counts import Counts
 from streamsample.core.labels import MAX_CLASSES, Label, check_label, unknown_label
 from streamsample.core.rates import Method, acceptance_rates, check_method
 from streamsample.core.review import review
+from streamsample.core.seeds import generator
 from streamsample.core.state import stored_as
 from streamsample.core.summary import mix_table
 from streamsample.core.tally import GAIN, THIN_COUNT, Tally
@@ -97,7 +97,7 @@ class StreamSampler:
         self._actual = None if actual_dist is None else as_shares(actual_dist, "actual_dist")
         self._gain = GAIN if feedback else 0.0
         self._max_repeats = float(max_repeats)
-        self._rng = random.Random(seed)
+        self._rng = generator(seed)
         self._warned = False
         self.retarget(desired_dist, multiplier=multiplier, sampling_rate=sampling_rate)
 
@@ -239,6 +239,8 @@ class StreamSampler:
             tally.wait = self._rng.random()
         if not (counts.waits and counts.unit and tally.share):
             return rate
+        if tally.absent:
+            return 1.0
         if rate > 1 and counts.feedback and not counts.multiplier:
             owed = counts.fullest.kept * tally.share / counts.fullest.share - tally.kept
             return max(1.0, min(owed, 2 * rate))

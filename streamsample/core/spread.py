@@ -45,7 +45,7 @@ class SpreadSampler(StreamSampler):
         if arrived is not self._counts.fullest:
             self.worth_keeping = True
             arrived.owed -= 1.0
-            if arrived.kept == 1 or arrived is self._leader:
+            if arrived.kept <= 2 or arrived is self._leader:
                 self._leader = None
         else:
             self.worth_keeping = now_and_then = arrived.until_check % PIVOT_STRIDE == 1

@@ -54,7 +54,7 @@ class Tally:
         arrivals, self.reviewed = self.seen - self.reviewed, self.seen
         waited = position - self.last_at
         if arrivals == 0:
-            self.absent = waited > self._patience()
+            self.absent = self.absent or waited > self._patience()
             return 0
         if arrivals == self.seen:
             self.first_at = position

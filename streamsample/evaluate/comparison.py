@@ -111,12 +111,13 @@ class Comparison(Mapping[str, dict[str, Any]]):
         body = "".join(line("td", row) for row in rows)
         return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
 
-    def plot_mix(self, ax: Any = None, *, windows: int = 40) -> Any:
+    def plot_mix(self, ax: Any = None, *, windows: int | None = None) -> Any:
         """Plot the positive class's share over time: in the stream, and in each model's training.
 
         Like the other plots, it needs the ``plot`` extra and returns the matplotlib axes.
         """
         ax, n_events = _axes(ax), len(self._truth)
+        windows = windows or int(np.clip(self._sizes.min() // 30, 1, 40))  # not too few for a share
         taken_at = np.append(np.arange(0, n_events + 1, self._snapshot_every), n_events)
         cuts = np.unique(np.linspace(0, len(taken_at) - 1, windows + 1).round().astype(int))
         cuts = cuts[np.append(np.diff(taken_at[cuts]) > 0, True)]

@@ -17,6 +17,7 @@ from streamsample.core.targets import check_number
 from streamsample.evaluate.comparison import Comparison, Run
 from streamsample.evaluate.training import updates_of
 from streamsample.online.models import check_classifier
+from streamsample.online.wrapper import live_layers
 
 SNAPSHOT_EVERY = 100  # events
 
@@ -101,8 +102,9 @@ def _named(models: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
         raise ValueError("there are no models to compare")
     for name, model in models.items():
         check_classifier(model, f"model {name!r}")
-    if len(set(map(id, models.values()))) < len(models):
-        raise ValueError("one model is given twice, and would learn each event twice; clone it")
+    cores = [[*live_layers(model)][-1] for model in models.values()]
+    if len(set(map(id, cores))) < len(cores):
+        raise ValueError("one model is given twice, perhaps inside another; give a clone of it")
     return dict(models)
 
 

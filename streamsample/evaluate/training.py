@@ -12,34 +12,32 @@ from river import base, imblearn
 from streamsample.core.labels import Label
 from streamsample.online.auto import AutoSampler
 from streamsample.online.bagging import ResampledBagging
-from streamsample.online.models import layers
-from streamsample.online.wrapper import SamplerWrapper
+from streamsample.online.calibrated import Calibrated
+from streamsample.online.wrapper import SamplerWrapper, live_layers
 
 Updates = Callable[[Counter[Label]], Counter[Label] | None]
 """From the events that a model was given, to its updates by class; None if they are unknown."""
 
 _RIVER_SAMPLERS = imblearn.RandomUnderSampler, imblearn.RandomOverSampler, imblearn.RandomSampler
-_SILENT = base.Ensemble, imblearn.HardSamplingClassifier
 
 
 @contextmanager
 def updates_of(model: Any) -> Iterator[Updates]:
     """Watch a model's updates from now on."""
-    kinds = AutoSampler, SamplerWrapper, *_RIVER_SAMPLERS, *_SILENT
-    resampler = next((layer for layer in layers(model) if isinstance(layer, kinds)), None)
-    if resampler is None:
-        yield Counter
-    elif isinstance(resampler, AutoSampler | SamplerWrapper):
-        before = _kept(resampler)
-        yield lambda given: _kept(resampler) - before
-    elif isinstance(resampler, _SILENT):
-        yield lambda given: None
-    else:  # river's samplers keep their counts private
-        resampler.classifier = spy = _Spy(resampler.classifier)  # type: ignore[assignment]
+    outer = next(layer for layer in live_layers(model) if not isinstance(layer, Calibrated))
+    if isinstance(outer, AutoSampler | SamplerWrapper):
+        before = _kept(outer)
+        yield lambda given: _kept(outer) - before
+    elif isinstance(outer, _RIVER_SAMPLERS):  # which keep their counts private
+        outer.classifier = spy = _Spy(outer.classifier)  # type: ignore[assignment]
         try:
             yield lambda given: spy.updates.copy()
         finally:
-            resampler.classifier = spy.model
+            outer.classifier = spy.model
+    elif isinstance(outer, base.Ensemble | base.Wrapper):
+        yield lambda given: None
+    else:
+        yield Counter
 
 
 def _kept(model: AutoSampler | SamplerWrapper) -> Counter[Label]:

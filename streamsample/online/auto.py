@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Mapping
 from typing import Any
 
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
+from streamsample.core.seeds import generator
 from streamsample.core.state import stored_as
-from streamsample.online.calibrating import COUNTING_MEMORY, Calibrating
+from streamsample.online.calibrating import Calibrating
 from streamsample.online.models import check_classifier, fresh_copies
 from streamsample.online.odds import normalised
 from streamsample.online.random import RandomUnderSampler
@@ -53,8 +53,9 @@ class AutoSampler(Calibrating):
     """
 
     desired_dist = Target()
-    _scored_per_rare = 40.0
-    _most_scored = 0.4
+    _scored_per_rare = 50.0
+    _most_scored = 0.5
+    _surplus_slack = 0.3
 
     def __init__(
         self,
@@ -66,9 +67,9 @@ class AutoSampler(Calibrating):
         check_classifier(classifier)
         self.classifier = classifier
         self._target = {"desired_dist": desired_dist}
-        self.sampler = StreamSampler(desired_dist, seed=0, memory=COUNTING_MEMORY)
+        self.sampler = StreamSampler(desired_dist, seed=0)
         plain, light, full, replayed = fresh_copies(classifier, 4)
-        seeds = random.Random(seed).sample(range(2**32), 3)
+        seeds = generator(seed).sample(range(2**32), 3)
         self.candidates = {
             "none": plain,
             "under x3": RandomUnderSampler(light, seed=seeds[0], multiplier=3),
@@ -79,8 +80,8 @@ class AutoSampler(Calibrating):
         self._start(models, [None, *(model.sampler for model in resampled)], seed)
 
     @property
-    def _mutable_attributes(self) -> set[str]:
-        return {"desired_dist"}
+    def _trained_models(self) -> list[Any]:
+        return self._scorers
 
     @property
     def trust(self) -> dict[str, float]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamsample.core.labels import Label
 from streamsample.core.sampler import MAX_REPEATS, MEMORY, StreamSampler
+from streamsample.core.seeds import generator
 from streamsample.core.state import stored_as
 from streamsample.core.targets import check_number
 from streamsample.online.models import accepted, fresh_copies
@@ -70,7 +71,11 @@ class ResampledBagging(SamplerWrapper):
         super().__init__(classifier, StreamSampler, desired_dist, multiplier, **options)
         self.n_models, self.max_repeats = n_models, max_repeats
         self.models = fresh_copies(classifier, n_models)
-        self._rng = np.random.default_rng(seed)
+        self._rng = np.random.default_rng(generator(seed).getrandbits(64))
+
+    @property
+    def _trained_models(self) -> list[Any]:
+        return self.models
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.models)

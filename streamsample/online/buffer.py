@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from copy import copy
 from math import floor
 from typing import Any
 
@@ -14,7 +15,7 @@ Event = tuple[Any, dict[str, Any]]
 
 def snapshot(x: Any, keywords: dict[str, Any]) -> Event:
     """An event that the caller can no longer change."""
-    return x if isinstance(x, str) else dict(x), keywords
+    return dict(x) if isinstance(x, dict) else copy(x), keywords
 
 
 @stored_as("recent_events")

@@ -9,9 +9,9 @@ from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
 from streamsample.core.state import stored_as
 from streamsample.online.calibrating import COUNTING_MEMORY, Calibrating
-from streamsample.online.models import check_classifier, layers
-from streamsample.online.odds import Proba
-from streamsample.online.wrapper import SamplerWrapper
+from streamsample.online.models import check_classifier
+from streamsample.online.odds import TIGHT_SLACK, Proba
+from streamsample.online.wrapper import SamplerWrapper, live_layers
 
 
 @stored_as("calibrated")
@@ -53,10 +53,11 @@ class Calibrated(Calibrating):
 
     _scored_per_rare = 20.0
     _most_scored = 0.2
+    _surplus_slack = TIGHT_SLACK
 
     def __init__(self, model: Any, seed: int | None = None) -> None:
         check_classifier(model, "model")
-        inside = list(layers(model))
+        inside = list(live_layers(model))
         if twice := next((m for m in inside if isinstance(m, Calibrating)), None):
             raise ValueError(f"{type(twice).__name__} is calibrated already; use it as it is")
         wrapper = next((m for m in inside if isinstance(m, SamplerWrapper)), None)

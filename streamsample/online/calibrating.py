@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Sequence
-from math import floor, log2
+from math import floor, inf, log2
 from typing import Any
 
 from streamsample.core.labels import Label
-from streamsample.core.sampler import StreamSampler
+from streamsample.core.seeds import generator
+from streamsample.core.tally import THIN_COUNT
 from streamsample.core.targets import check_number
 from streamsample.online.models import accepted
 from streamsample.online.odds import Odds, Proba, normalised
 from streamsample.online.wrapper import TrainingWrapper, Wrapper
 
 SCORED_AT_FIRST = 100  # events; the part that is scored then falls off
+PLENTY = 0.1  # a rarest class with a larger share than this needs only part of it scored
+REFRESH_EVERY = 48  # scored events
 COUNTING_MEMORY = 48  # events of a class behind an estimate of its share, or of a relay's rate
 
 
@@ -24,9 +26,9 @@ class Calibrating(Wrapper):
     It scores every event of the rarest class, and a weighted sample of the others.
     """
 
-    sampler: StreamSampler
     _scored_per_rare: float  # events of each common class that are scored for each rare one,
     _most_scored: float  # but no more than this part of them
+    _surplus_slack: float  # less holds the mean prediction tighter, more ranks events better
 
     def _start(self, models: Sequence[Any], samplers: Sequence[Any], seed: int | None) -> None:
         """`samplers` holds the one that resamples for each model, or None."""
@@ -34,14 +36,15 @@ class Calibrating(Wrapper):
         self._models, self._samplers = list(models), list(samplers)
         self._scorers = [m.classifier if isinstance(m, TrainingWrapper) else m for m in models]
         self._counts_itself = self.sampler not in self._samplers
-        self._odds = Odds(len(models))
+        self._odds = Odds(len(models), self._surplus_slack)
         self._skips: dict[Label, int] = {}  # until the class's next scored event,
         self._chances: dict[Label, float] = {}  # which was picked with this chance
         self._stands_for: dict[Label, float] = {}  # events before a relay, for each one here
         self._next_chances: dict[Label, float] = {}
-        self._rng = random.Random(seed)
+        self._n_scored = self._refresh_at = 0
+        self._rng = generator(seed)
         if self.sampler.recent:  # the model inside is trained already, or the mix is known
-            self._refit()
+            self._refresh()
 
     def learn_one(self, x: Any, y: Label, rate: float = 1.0, **kwargs: Any) -> None:
         """Learn from an event.
@@ -50,7 +53,7 @@ class Calibrating(Wrapper):
         this class. The probabilities then hold for the stream before the relay.
         """
         relayed = rate != 1.0 or self._stands_for
-        if relayed:
+        if relayed and not (type(rate) is float and 0.0 < rate < inf):
             check_number(rate, "rate")
         skips = self._skips.get(y)
         if not skips:
@@ -65,19 +68,20 @@ class Calibrating(Wrapper):
                 model.learn_one(x, y)
         if relayed:
             mean = self._stands_for.get(y, 1 / rate)
-            span = min(1 + self._odds.n_scored / 6, COUNTING_MEMORY)  # early rates are soon stale
+            span = min(1 + self._n_scored / 6, COUNTING_MEMORY)  # early rates are soon stale
             self._stands_for[y] = mean + (1 / rate - mean) / span
         if skips:
             self._skips[y] = skips - 1
         else:
-            weight = 1 / (rate * self._chances.get(y, 1.0))
-            if self._odds.remember(probas, y, weight) or skips is None:
-                self._refit()
+            self._odds.learn(probas, y, 1.0 / (rate * self._chances.get(y, 1.0)))
+            self._n_scored += 1
+            if self._n_scored >= self._refresh_at or skips is None:
+                self._refresh()
             self._pick_next(y)
 
-    def _refit(self) -> None:
-        """Learn from the events scored lately, and bring the mixes up to date."""
-        self._odds.fit()
+    def _refresh(self) -> None:
+        """Bring the mixes up to date, and the chances of being scored."""
+        self._refresh_at = self._n_scored + min(1 + self._n_scored // 16, REFRESH_EVERY)
         real = recent = self.sampler.recent
         trained = [
             normalised({c: p * s.rate(c) for c, p in recent.items()}) if s else recent
@@ -87,14 +91,18 @@ class Calibrating(Wrapper):
             real = normalised({c: p * self._stands_for.get(c, 1.0) for c, p in recent.items()})
         self._odds.set_mixes(real, trained)
 
-        rarest = min(recent.values()) if len(recent) > 1 else 0.0
-        least = SCORED_AT_FIRST / (self._odds.n_scored + 1)
-        self._next_chances = {
-            label: max(
-                rarest / p, min(rarest / p * self._scored_per_rare, self._most_scored), least
-            )
-            for label, p in recent.items()
-        }
+        # A class that is gone, or may be a stray label, must not set the pace for the others.
+        seen, absent = self.sampler.seen, self.sampler.absent
+        shares = [p for c, p in recent.items() if c not in absent and seen[c] >= THIN_COUNT]
+        if len(shares) < 2:
+            shares = [p for c, p in recent.items() if c not in absent]
+        rarest = min(shares) if len(shares) > 1 else 0.0
+        plenty = 1.0 if self._stands_for else max(rarest / PLENTY, 1.0)
+        least = SCORED_AT_FIRST / (self._n_scored + 1)
+        for label, share in recent.items():
+            ratio = rarest / share
+            chance = max(ratio, min(ratio * self._scored_per_rare, self._most_scored))
+            self._next_chances[label] = max(chance / plenty, least)
 
     def _pick_next(self, y: Label) -> None:
         """Toss a coin for each of the class's coming events, up to the first that is scored."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -62,9 +62,9 @@ class RecentPoints(RecentEvents):
         rows = np.arange(len(slots)).repeat(list(map(len, column_parts)))
         return Coordinates(rows, columns, values, present, centres, spreads)
 
-    def _encode(self, x: Mapping[Hashable, Any] | str) -> tuple[np.ndarray, np.ndarray]:
+    def _encode(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         coordinates: dict[Hashable, float] = {}
-        for key, value in () if isinstance(x, str) else x.items():
+        for key, value in x.items() if isinstance(x, dict) else ():
             if type(value) is not float:
                 if not is_number(value):
                     if not _is_category(value):

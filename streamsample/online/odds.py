@@ -7,7 +7,7 @@ Most are not, so a small online logistic regression learns how much the evidence
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import asinh, copysign, exp, log, log2, tanh
 from operator import mul
 
@@ -21,39 +21,44 @@ Proba = Mapping[Label, float]
 TINY = 1e-15
 LN2 = log(2)  # log2 is much quicker to call than log
 KNEE = 3.0  # evidence grows only logarithmically past this: trees claim certainty freely
+
 START_VARIANCE = 0.5  # of the weights together; the intercept's is twice that
-WEIGHT_DRIFT = 5e-4  # variance gained with each rare event, so that the fit follows change
-INTERCEPT_DRIFT = 2e-3
+WEIGHT_DRIFT = 3e-4  # variance gained with each rare event, so that the fit follows change
+INTERCEPT_DRIFT = 1e-3
 LEAST_CURVATURE = 0.3  # times the error; a plain Newton step overshoots on a confident miss
-LARGEST_BATCH = 32  # of scored events for one step, as a step costs about the same for one
 HEAVIEST = 6.0  # weight of a common event against a rare one
+STEPS_PER_ERROR = 4.0  # a step is the costly part, so a well predicted event seldom gets one
+
+TIGHT_SLACK = 0.06
 SURPLUS_MEMORY = 1_000  # rare events over which the mean prediction is held to the true rate
-SURPLUS_SLACK = 0.06  # predicting this part too many of them lowers the log odds by 1
 
 
 def logit(p: float) -> float:
     return log2((p + TINY) / (abs(1.0 - p) + TINY)) * LN2
 
 
-def _sigmoid(odds: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(0.5 * odds)
+def sigmoid(odds: float) -> float:
+    return 1.0 / (1.0 + exp(30.0 if odds < -30.0 else -odds))
 
 
 @stored_as("class_odds")
 class ClassOdds:
     """One class against the rest: a Kalman filter over the weights of the models' evidence."""
 
-    def __init__(self, label: Label, n_models: int) -> None:
+    def __init__(self, label: Label, n_models: int, slack: float) -> None:
         self.label = label
+        self.slack = slack  # predicting this part too many rare events lowers the log odds by 1
         self.weights = [0.0] + [KNEE / n_models, 0.0] * n_models
         scales = [KNEE**2 / n_models, 1 / n_models] * n_models
         self.covariance = np.diag([2.0, *scales]) * START_VARIANCE
         self.drift = np.diag([INTERCEPT_DRIFT, *np.multiply(scales, WEIGHT_DRIFT)])
+
         self.real = 0.0  # log odds in the stream,
         self.trained = [0.0] * n_models  # and in each model's training
+        self.rare_weight = self.common_weight = 1.0  # of recent scored events on either side
+        self.steps_due = 0.0
         self.surplus = self.n_rare = self.trim = 0.0
-        self.usual_weights = [1.0, 1.0]  # of a scored event on the common side, and on the rare
-        self.batch: list[float] = []  # each event's features, then its truth and weight
+        self.new_rare = 0
 
     def features(self, probas: Sequence[Proba]) -> list[float]:
         features, label, trained = [1.0], self.label, iter(self.trained)
@@ -65,41 +70,56 @@ class ClassOdds:
         return features
 
     def predict(self, probas: Sequence[Proba]) -> float:
-        odds = self.real + self.trim + sum(map(mul, self.weights, self.features(probas)))
-        return 1.0 / (1.0 + exp(-odds if -30.0 < odds < 30.0 else copysign(30.0, -odds)))
+        return sigmoid(self.real + self.trim + sum(map(mul, self.weights, self.features(probas))))
 
-    def fit(self) -> None:
-        """One Newton step on the batch."""
-        batch, self.batch = np.array(self.batch).reshape(-1, len(self.weights) + 2), []
-        batch = batch[~np.isnan(batch.sum(axis=1))]  # a model's NaN must not spoil the fit for good
-        features, truths, weights = batch[:, :-2], batch[:, -2], batch[:, -1]
-        fitted, rare = np.array(self.weights), truths == (self.real < 0)
-        odds, n_rare = self.real + features @ fitted, int(np.count_nonzero(rare))
-        of_common, of_rare = self._usual_weights(weights, rare)
+    def learn(self, probas: Sequence[Proba], truth: bool, weight: float) -> None:
+        """Learn from a scored event that stands for `weight` events of the real stream."""
+        features = self.features(probas)
+        odds = self.real + sum(map(mul, self.weights, features))
+        if odds != odds:  # a model's NaN must not spoil the fit for good
+            return
+        rare = truth == (self.real < 0.0)
+        if rare:
+            self.rare_weight += (weight - self.rare_weight) / 8
+            self.new_rare += 1
+        else:
+            self.common_weight += (weight - self.common_weight) / 8
+        weight /= self.rare_weight
+        self.surplus += weight * (sigmoid(odds + self.trim) - truth)
+
         # Very heavy events would make the fit noisy, so part of their weight becomes a shift.
-        weights, thinning = weights / of_rare, max(of_common / of_rare / HEAVIEST, 1.0)
-        self._trim(float(weights @ (_sigmoid(odds + self.trim) - truths)), n_rare, thinning)
-        weights[~rare] /= thinning
-        probas = _sigmoid(odds + copysign(log(thinning), -self.real))
-        errors = truths - probas
-        curvatures = np.maximum(probas * (1 - probas), LEAST_CURVATURE * np.abs(errors))
-        hessian = (features.T * (weights * curvatures)) @ features
-        identity = np.eye(len(fitted))
-        self.covariance = np.linalg.solve(identity + self.covariance @ hessian, self.covariance)
-        self.weights = (fitted + self.covariance @ ((weights * errors) @ features)).tolist()
-        self.covariance += self.drift * n_rare
+        if (thinning := self.common_weight / self.rare_weight / HEAVIEST) > 1.0:
+            odds += copysign(log(thinning), -self.real)
+            weight /= 1.0 if rare else thinning
+        p = sigmoid(odds)
+        chance = 0.02 + STEPS_PER_ERROR * weight * abs(truth - p)
+        if chance < 1.0:
+            self.steps_due += chance
+            if self.steps_due < 1.0:
+                return
+            self.steps_due, weight = self.steps_due - 1.0, weight / chance
+        self._step(features, p, truth - p, weight)
 
-    def _usual_weights(self, weights: np.ndarray, rare: np.ndarray) -> list[float]:
-        for side, chosen in enumerate((weights[~rare], weights[rare])):
-            if len(chosen):
-                self.usual_weights[side] = float(chosen.sum()) / len(chosen)
-        return self.usual_weights
+    def _step(self, features: list[float], p: float, error: float, weight: float) -> None:
+        curvature = weight * max(p * (1.0 - p), LEAST_CURVATURE * abs(error))
+        direction = self.covariance.dot(features)
+        moves = direction.tolist()
+        damping = 1.0 + curvature * sum(map(mul, moves, features))
+        step = weight * error / damping
+        self.weights = [w + step * move for w, move in zip(self.weights, moves, strict=False)]
+        self.covariance -= direction[:, None] * (direction * (curvature / damping))
 
-    def _trim(self, surplus: float, n_rare: int, thinning: float) -> None:
-        """Hold the mean prediction to the true rate: a fit that lags behind its model does not."""
-        kept = exp(-n_rare / SURPLUS_MEMORY)
-        self.surplus, self.n_rare = self.surplus * kept + surplus, self.n_rare * kept + n_rare
-        slack = SURPLUS_SLACK * thinning**0.5  # the surplus is that much noisier
+    def refresh(self, real: float, trained: Iterable[float]) -> None:
+        """Take the class's share in the stream and in each training, and do the slow updates."""
+        self.real, self.trained = logit(real), list(map(logit, trained))
+        if self.new_rare:
+            self.covariance += self.drift * self.new_rare
+            kept = exp(-self.new_rare / SURPLUS_MEMORY)
+            self.surplus, self.n_rare = self.surplus * kept, self.n_rare * kept + self.new_rare
+            self.new_rare = 0
+        # A fit that lags behind its model is biased, so a trim holds the mean to the true rate.
+        thinning = self.common_weight / self.rare_weight / HEAVIEST
+        slack = self.slack if thinning <= 1.0 else TIGHT_SLACK * thinning**0.5  # a shift biases too
         self.trim = -self.surplus / (slack * (self.n_rare + SURPLUS_MEMORY / 5))
 
     def influence(self) -> list[float]:
@@ -112,12 +132,11 @@ class ClassOdds:
 class Odds:
     """`ClassOdds` for each class, or for the second of two."""
 
-    def __init__(self, n_models: int) -> None:
-        self.n_models = n_models
+    def __init__(self, n_models: int, slack: float) -> None:
+        self.n_models, self.slack = n_models, slack
         self.real: dict[Label, float] = {}  # the stream's shares
         self.by_class: dict[Label, ClassOdds] = {}
         self.factors: list[dict[Label, float]] = []  # for each model, if there are over two classes
-        self.n_scored = self.fit_at = 0
 
     def set_mixes(self, real: Proba, trained: Sequence[Proba]) -> None:
         """Take the shares by class in the stream and in each model's training."""
@@ -128,9 +147,8 @@ class Odds:
             trained = [real] * len(trained)
         for label in list(real)[len(real) <= 2 :]:
             if label not in self.by_class:
-                self.by_class[label] = ClassOdds(label, self.n_models)
-            odds = self.by_class[label]
-            odds.real, odds.trained = logit(real[label]), [logit(mix[label]) for mix in trained]
+                self.by_class[label] = ClassOdds(label, self.n_models, self.slack)
+            self.by_class[label].refresh(real[label], (mix[label] for mix in trained))
 
     def predict(self, probas: Sequence[Proba]) -> dict[Label, float]:
         if len(self.real) == 2:
@@ -140,26 +158,17 @@ class Odds:
         probas = self._reweighted(probas)
         return normalised({label: odds.predict(probas) for label, odds in self.by_class.items()})
 
-    def remember(self, probas: Sequence[Proba], y: Label, weight: float) -> bool:
-        """Add a scored event to the batch, and return whether it is time to `fit`."""
+    def learn(self, probas: Sequence[Proba], y: Label, weight: float) -> None:
         if self.factors:
             probas = self._reweighted(probas)
-        for odds in self.by_class.values():
-            odds.batch += odds.features(probas)
-            odds.batch += (odds.label == y, weight)
-        self.n_scored += 1
-        return self.n_scored >= self.fit_at
+        for label, odds in self.by_class.items():
+            odds.learn(probas, bool(label == y), weight)
 
     def _reweighted(self, probas: Sequence[Proba]) -> list[Proba]:
         return [
             normalised({c: p * factors.get(c, 0.0) for c, p in proba.items()})
             for proba, factors in zip(probas, self.factors, strict=True)
         ]
-
-    def fit(self) -> None:
-        for odds in self.by_class.values():
-            odds.fit()
-        self.fit_at = self.n_scored + min(1 + self.n_scored // 16, LARGEST_BATCH)
 
 
 def normalised(scores: Proba) -> dict[Label, float]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Mapping
 from typing import Any
 
 from streamsample.core.labels import Label
 from streamsample.core.sampler import MEMORY
+from streamsample.core.seeds import generator
 from streamsample.core.spread import SpreadSampler
 from streamsample.core.state import stored_as
 from streamsample.core.targets import check_number
@@ -71,7 +71,7 @@ class ReplayOverSampler(TrainingWrapper):
         super().__init__(classifier, SpreadSampler, desired_dist, multiplier, **options)
         self.buffer_size = buffer_size
         self._buffers: dict[Label, RecentEvents] = {}
-        self._rng = random.Random(seed)
+        self._rng = generator(seed)
 
     def learn_one(self, x: Any, y: Label, **kwargs: Any) -> None:
         """Train on the event, then on the replays that it makes due."""
@@ -81,15 +81,17 @@ class ReplayOverSampler(TrainingWrapper):
         classifier, buffers = self.classifier, self._buffers
         if kwargs:
             kwargs = accepted(classifier, "learn_one", kwargs)
-        if self.sampler.worth_keeping:
-            if y not in buffers:
-                buffers[y] = self._new_buffer()
-            buffers[y].add(snapshot(x, kwargs))
         classifier.learn_one(x, y, **kwargs) if kwargs else classifier.learn_one(x, y)
+        # Only now, so that an event which the model refuses is not replayed.
+        if y not in buffers:
+            buffers[y] = self._new_buffer()
+            buffers[y].add(snapshot(x, kwargs))
+        elif self.sampler.worth_keeping:
+            buffers[y].add(snapshot(x, kwargs))
         for tally in due:
-            y = tally.label
-            x, kwargs = buffers[y].pick(self._rng)
-            classifier.learn_one(x, y, **kwargs) if kwargs else classifier.learn_one(x, y)
+            if (y := tally.label) in buffers:
+                x, kwargs = buffers[y].pick(self._rng)
+                classifier.learn_one(x, y, **kwargs) if kwargs else classifier.learn_one(x, y)
 
     def _new_buffer(self) -> RecentEvents:
         return RecentEvents(self.buffer_size)

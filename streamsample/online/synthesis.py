@@ -44,7 +44,7 @@ class Neighbourhood(RecentPoints):
         (nearer, keywords), farther, fraction = self.children.pop()
         if slot not in self.rows:  # newer than the children, so it stands in for its own
             return self.events[slot]
-        if isinstance(nearer, str):
+        if not isinstance(nearer, dict):  # such as a text, for a pipeline that starts with words
             return nearer, keywords
         floats = self.floats[len(self.children)].tolist()
         event = dict(zip(self.float_keys, floats, strict=False))

@@ -63,3 +63,20 @@ def test_recovery_is_quick_after_a_million_events_of_one_class(method, batch, re
     assert uses.max() <= 10_000
     assert distance(labels[3_000:], uses[3_000:]) < 0.02
     assert [w.category for w in recwarn] in ([], [ShortfallWarning])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_one_stray_label_does_not_disturb_the_others(method, batch):
+    sampler, labels = StreamSampler(method=method, seed=0), binary(0, (0.05, 5_000))
+    usual = draws(sampler, labels, batch).sum()
+    assert sampler.draw("1") == 1
+    assert draws(sampler, labels, batch).sum() == pytest.approx(usual, rel=0.1)
+
+
+def test_a_class_that_comes_late_or_returns_after_a_new_target_gets_its_share(batch):
+    sampler = StreamSampler(seed=0)
+    for _ in range(2):
+        draws(sampler, binary(0, (0.25, 80_000)), batch)
+        sampler.retarget()
+        labels = mixed(0, [0.6, 0.3, 0.1], 20_000)
+        assert distance(labels, draws(sampler, labels, batch)) < 0.03

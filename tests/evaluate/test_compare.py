@@ -89,7 +89,7 @@ def test_the_mix_plot_shows_the_stream_and_the_training():
     [
         ({}, [], {}, "no models"),
         (LR(), [], {}, "a dict or a list"),
-        ([LR()] * 2, [], {}, "given twice"),
+        ([shared := LR(), ss.SMOTE(shared)], [], {}, "given twice"),
         ([LR()], [({}, 0)], {}, "two classes"),
         ([LR()], [({}, None)], {}, "missing"),
         ([LR()], [], {"delay": -1}, "delay"),

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from river import linear_model, naive_bayes, preprocessing, tree
+from river import ensemble, linear_model, naive_bayes, preprocessing, tree
 from sklearn.metrics import average_precision_score, log_loss
 
 import streamsample as ss
@@ -101,6 +101,7 @@ def test_a_prediction_of_nan_does_not_spoil_the_fit():
 
     events = [({"p": math.nan if i == 50 else 0.5}, i % 2) for i in range(300)]
     model = train(ss.Calibrated(Fragile()), events)
+    assert math.isnan(model.predict_proba_one({"p": math.nan})[1])
     assert model.predict_proba_one({"p": 0.5})[1] == pytest.approx(0.5, abs=0.1)
 
 
@@ -133,3 +134,17 @@ def test_auto_shifts_its_probabilities_to_a_desired_mix():
     assert shifted.predict_proba_one(midway)[1] == pytest.approx(odds / (1 + odds), abs=0.03)
     real.mutate({"desired_dist": EVEN})
     assert real.predict_proba_one(midway) == pytest.approx(shifted.predict_proba_one(midway))
+
+
+def test_a_stray_label_does_not_stop_the_scoring():
+    labels = [2, *binary(0, (0.05, 30_000)).tolist()]
+    model = train(
+        ss.Calibrated(ss.RandomUnderSampler(Recorder(), seed=1)), (({}, y) for y in labels)
+    )
+    assert model.model.classifier.predictions > 0.2 * len(labels)
+
+
+def test_a_sampler_inside_an_ensemble_is_calibrated_from_the_outside():
+    bagged = ensemble.BaggingClassifier(ss.RandomUnderSampler(LR(), seed=1), 2, seed=1)
+    labels, probas = prequential(ss.Calibrated(bagged), blobs(0, 8_000))
+    assert probas[1_000:, 1].mean() == pytest.approx(labels.mean(), rel=0.15)

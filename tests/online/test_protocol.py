@@ -108,3 +108,13 @@ def test_memory_stops_growing(wrap):
 def test_what_is_no_classifier_is_refused(wrap, model):
     with pytest.raises(TypeError, match="classifier"):
         wrap(model)
+
+
+def test_mutate_reaches_the_models_that_learn(wrap):
+    def nested(model, attrs):
+        name = "model" if isinstance(model, ss.Calibrated) else "classifier"
+        return {name: nested(getattr(model, name), attrs)} if hasattr(model, "sampler") else attrs
+
+    mutated, built = (wrap(linear_model.LogisticRegression(l2=l2), seed=1) for l2 in (0.0, 0.5))
+    mutated.mutate(nested(mutated, {"l2": 0.5}))
+    assert predictions(mutated, blobs(0, 300)) == predictions(built, blobs(0, 300))

@@ -134,3 +134,11 @@ def test_batch_methods_exist_when_the_model_has_them(name):
     wrap = getattr(ss, name)
     assert not hasattr(wrap(preprocessing.StandardScaler() | tree.SGTClassifier()), "learn_many")
     checks.check_estimator(wrap(naive_bayes.GaussianNB(), seed=1))
+
+
+@pytest.mark.parametrize("bad", [{"sampling_rate": -1}, {"multiplier": 2}, {"seed": 2}])
+def test_a_refused_mutation_changes_nothing(bad):
+    model = ss.RandomSampler(Recorder(), EVEN, seed=np.int64(1))
+    with pytest.raises(ValueError):
+        model.mutate({"desired_dist": {0: 1, 1: 3}, **bad})
+    assert model.desired_dist == model.sampler.shares == EVEN

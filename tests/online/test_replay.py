@@ -82,3 +82,18 @@ def test_plain_text_events_are_replayed(wrap):
     model = wrap(feature_extraction.BagOfWords() | naive_bayes.MultinomialNB(), seed=1)
     train(model, [("win now", 1) if i % 20 == 0 else ("see you now", 0) for i in range(500)])
     assert model.predict_proba_one("")[1] == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_class_is_replayed_once_it_is_given_a_share(wrap):
+    model = wrap(Recorder(), {0: 1, 1: 0}, seed=1)
+    updates(model, [0] + [1] * 40 + [0] * 5)
+    model.mutate({"desired_dist": EVEN})
+    assert distance(np.concatenate(updates(model, [1] * 3 + [0] * 500)), None) < 0.03
+
+
+def test_an_event_that_the_model_refuses_is_not_replayed(wrap):
+    model = wrap(naive_bayes.GaussianNB(), seed=1)
+    with pytest.raises(AttributeError):
+        model.learn_one(None, 1)
+    train(model, [({"a": float(i)}, int(i == 50)) for i in range(100)])
+    assert model.classifier.class_counts[1] > 40
