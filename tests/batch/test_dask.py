@@ -102,7 +102,7 @@ def test_every_way_to_give_an_amount(sampler, counts):
 
 
 def test_small_partitions_are_kept_as_often_as_large_ones():
-    census = pieces.Census([{0: 1}, {0: 2}, {0: 97}], {0: 100})
+    census = pieces.Census([pieces.Tally({0: rows}) for rows in (1, 2, 97)], {0: 100})
     rng = np.random.default_rng(0)
     kept = [[own[0] for own in pieces._share(census, {0: 30}, rng)] for _ in range(2000)]
     assert np.mean(kept, axis=0) == pytest.approx([0.3, 0.6, 29.1], abs=0.04)
@@ -202,6 +202,39 @@ def test_parquet_after_other_steps(prepare, tmp_path):
     result = resampled(RandomOverSampler(), prepare(dd.read_parquet(tmp_path))).compute()
     assert result["label"].mean() == 0.5
     assert (result.to_numpy() == SORTED.iloc[result["id"]].to_numpy()).all()
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda lazy: lazy.shuffle("id"),
+        lambda lazy: lazy.assign(key=lazy["id"] % 9).set_index("key"),
+        lambda lazy: lazy.merge(lazy[["id"]].repartition(npartitions=3), on="id", broadcast=False),
+    ],
+    ids=["shuffled", "indexed with ties", "merged"],
+)
+def test_x_and_y_computed_apart_match_after_rows_move(move):
+    frame = table([0, 0, 0, 1] * 50)
+
+    def computed():
+        lazy = move(cut(frame, range(25, 200, 25)))
+        X, y = RandomUnderSampler(random_state=0).fit_resample(lazy[["id"]], lazy["label"])
+        return X.compute()["id"].tolist(), y.compute().tolist()
+
+    with dask.config.set(scheduler="threads", num_workers=4):
+        ids, labels = computed()
+    assert labels == frame["label"][ids].tolist()
+    assert (ids, labels) == computed()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_rows_that_changed_their_order_since_the_count_are_refused(kind, tmp_path):
+    path = tmp_path / "rows.parquet"
+    SORTED.to_parquet(path)
+    result = resampled(kind(), dd.read_parquet(path))
+    SORTED.iloc[::-1].to_parquet(path)
+    with pytest.raises(RuntimeError, match="another order"):
+        result.compute()
 
 
 def test_counting_reads_only_the_labels():

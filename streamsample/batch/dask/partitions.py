@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask.dataframe.utils import make_meta
+from dask.utils import get_default_shuffle_method
 
 from streamsample.batch.classes import Classes
 from streamsample.batch.containers import wrap
@@ -20,13 +22,28 @@ from streamsample.core.labels import Label
 
 LABEL = "__resampled_y__"
 """The column of a joined partition that holds y."""
+_ADVICE = (
+    "If the data has changed, resample it again; if its partitions differ from one computation "
+    "to the next, as with shuffle_method='disk', persist it first"
+)
+
+
+class Tally(NamedTuple):
+    """A partition's rows by class, and a checksum of its labels in their order."""
+
+    counts: dict[Label, int]
+    order: int = 0
+
+    @classmethod
+    def of(cls, classes: Classes) -> Self:
+        return cls(classes.counts, zlib.crc32(classes.codes.tobytes()))
 
 
 @dataclass(frozen=True)
 class Census:
     """Rows by class, in each partition and in all."""
 
-    each: list[dict[Label, int]]
+    each: list[Tally]
     totals: dict[Label, int]
 
 
@@ -73,8 +90,8 @@ class Partitions:
             tasks = [count(part[LABEL], {"number": n}) for n, part in enumerate(self.parts)]
         each = dask.compute(*tasks)
         totals: Counter[Label] = Counter()
-        for counts in each:
-            totals.update(counts)
+        for tally in each:
+            totals.update(tally.counts)
         if not totals:
             raise ValueError("X has 0 rows")
         in_order = Classes.read(wrap(np.fromiter(totals, object), "y")).counts
@@ -86,21 +103,29 @@ class Partitions:
         return [joined[list(self.columns)], *(joined[key].rename(name) for key, name in others)]
 
 
-def read_table(part: pd.DataFrame, counted: dict[Label, int]) -> Table:
+def read_table(part: pd.DataFrame, counted: Tally) -> Table:
     """A joined partition as a table, if it still holds what was counted."""
     table = Table(part, part[LABEL]) if len(part) else None
-    if table is None or table.classes.counts != counted:
+    if table is None or table.classes.counts != counted.counts:
         raise RuntimeError(
-            f"a partition had these rows by class when it was counted, {counted}, and now has "
-            f"{table.classes.counts if table else {}}. If the data has changed, resample it "
-            "again; if its partitions differ from one computation to the next, persist it first"
+            f"a partition had these rows by class when it was counted, {counted.counts}, and now "
+            f"has {table.classes.counts if table else {}}. {_ADVICE}"
+        )
+    if Tally.of(table.classes) != counted:
+        raise RuntimeError(
+            "a partition's labels are in another order than when it was counted, so X and y "
+            f"might not match. {_ADVICE}"
         )
     return table
 
 
 def _as_delayed(collection: Any) -> list[Any]:
     # Dask merges the partitions of a Parquet file when it reads only some of their columns.
-    with dask.config.set({"optimization.tune.active": False}):
+    config: dict[str, Any] = {"optimization.tune.active": False}
+    # Its shuffle on disk orders rows anew each time, and the result has no index to match them by.
+    if get_default_shuffle_method() == "disk":
+        config["dataframe.shuffle.method"] = "tasks"
+    with dask.config.set(config):
         return collection.to_delayed()
 
 
@@ -116,8 +141,8 @@ def _join(X: pd.DataFrame, *series: pd.Series, roles: tuple[str, ...]) -> pd.Dat
     return joined
 
 
-def _count(labels: pd.Series, partition_info: dict[str, Any]) -> dict[Label, int]:
+def _count(labels: pd.Series, partition_info: dict[str, Any]) -> Tally:
     try:
-        return Classes.read(wrap(labels, "y")).counts if len(labels) else {}
+        return Tally.of(Classes.read(wrap(labels, "y"))) if len(labels) else Tally({})
     except (TypeError, ValueError) as error:
         raise type(error)(f"in partition {partition_info['number']:,}: {error}") from None

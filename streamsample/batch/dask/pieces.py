@@ -16,7 +16,7 @@ import pandas as pd
 
 from streamsample.batch.base import AmountSampler
 from streamsample.batch.containers import wrap
-from streamsample.batch.dask.partitions import LABEL, Census, Partitions, read_table
+from streamsample.batch.dask.partitions import LABEL, Census, Partitions, Tally, read_table
 from streamsample.batch.draws import apportion, uses
 from streamsample.batch.smote import SMOTE, children, warn_if_few
 from streamsample.batch.table import Table
@@ -54,15 +54,16 @@ def drawn_pieces(
     """Random under-sampling or over-sampling, partition by partition."""
     room, pieces = _room(source, census, quotas), []
     shares = _share(census, quotas, rng)
-    for part, counts, own in zip(source.parts, census.each, shares, strict=True):
+    for part, tally, own in zip(source.parts, census.each, shares, strict=True):
+        counts = tally.counts
         if (size := sum((counts | own).values())) <= 2 * room:
-            pieces.append(Piece(partial(_draw, sampler, counts, own, _seed(rng)), part, size))
+            pieces.append(Piece(partial(_draw, sampler, tally, own, _seed(rng)), part, size))
             continue
-        pieces.append(_unchanged(part, counts))
+        pieces.append(_unchanged(part, tally))
         for label, quota in own.items():
             for added in _batches(counts[label], quota - counts[label], room):
                 more = {label: counts[label] + added}
-                work = partial(_draw, sampler, counts, more, _seed(rng), only_new=True)
+                work = partial(_draw, sampler, tally, more, _seed(rng), only_new=True)
                 pieces.append(Piece(work, part, added))
     return [piece for piece in pieces if piece.n_rows]
 
@@ -75,8 +76,8 @@ def smote_pieces(
     If new rows joined their sources, every partition would wait in memory for the neighbours.
     """
     room = _room(source, census, quotas)
-    parts = [pair for pair in zip(source.parts, census.each, strict=True) if pair[1]]
-    pieces = [_unchanged(part, counts) for part, counts in parts]
+    parts = [pair for pair in zip(source.parts, census.each, strict=True) if pair[1].counts]
+    pieces = [_unchanged(part, tally) for part, tally in parts]
     for label, quota in quotas.items():
         if quota == (count := census.totals[label]):
             continue
@@ -88,9 +89,9 @@ def smote_pieces(
             )
         warn_if_few(label, count, sampler.k_neighbors)
         rows = [
-            _task(_of_class, part, counts=counts, label=label)
-            for part, counts in parts
-            if label in counts
+            _task(_of_class, part, tally=tally, label=label)
+            for part, tally in parts
+            if label in tally.counts
         ]
         whole = _task(_gather, *rows, sampler=sampler, width=source.width)
         for added in _batches(count, quota - count, room):
@@ -103,8 +104,8 @@ def _share(census: Census, quotas: Counts, rng: np.random.Generator) -> list[Cou
     """Each partition's quotas: they sum to the whole, and are within a row of proportional."""
     shares: list[Counts] = [{} for _ in census.each]
     for label, quota in quotas.items():
-        holders = [place for place, counts in enumerate(census.each) if label in counts]
-        sizes = np.array([census.each[place][label] for place in holders])
+        holders = [place for place, tally in enumerate(census.each) if label in tally.counts]
+        sizes = np.array([census.each[place].counts[label] for place in holders])
         # Only the change is shared out, so rounding cannot move a partition the wrong way.
         change = quota - census.totals[label]
         own = sizes + np.sign(change) * apportion(rng, sizes, abs(change))
@@ -115,7 +116,7 @@ def _share(census: Census, quotas: Counts, rng: np.random.Generator) -> list[Cou
 
 def _room(source: Partitions, census: Census, quotas: Mapping[Label, int]) -> int:
     """How many rows a partition of new rows should hold."""
-    largest = max(sum(counts.values()) for counts in census.each)
+    largest = max(sum(tally.counts.values()) for tally in census.each)
     room = max(largest, SMALL_PARTITION // source.meta.shape[1])
     added = sum(quota - census.totals[label] for label, quota in quotas.items())
     if added > room * MAX_NEW_PARTITIONS:
@@ -145,8 +146,8 @@ def _task(work: Callable[..., Any], /, *inputs: Any, **constants: Any) -> Any:
     return dask.delayed(partial(work, **constants))(*inputs)
 
 
-def _unchanged(part: Any, counts: Counts) -> Piece:
-    return Piece(partial(_checked, counts=counts), part, sum(counts.values()))
+def _unchanged(part: Any, tally: Tally) -> Piece:
+    return Piece(partial(_checked, tally=tally), part, sum(tally.counts.values()))
 
 
 def _indexed(source: Any, work: Callable[[Any], pd.DataFrame], start: int) -> pd.DataFrame:
@@ -154,26 +155,26 @@ def _indexed(source: Any, work: Callable[[Any], pd.DataFrame], start: int) -> pd
     return rows.set_axis(pd.RangeIndex(start, start + len(rows)))
 
 
-def _checked(part: pd.DataFrame, counts: Counts) -> pd.DataFrame:
-    read_table(part, counts)
+def _checked(part: pd.DataFrame, tally: Tally) -> pd.DataFrame:
+    read_table(part, tally)
     return part
 
 
 def _draw(
     sampler: AmountSampler,
-    counts: Counts,
+    tally: Tally,
     quotas: Counts,
     seed: int,
     part: pd.DataFrame,
     only_new: bool = False,
 ) -> pd.DataFrame:
-    table = read_table(part, counts)
+    table = read_table(part, tally)
     plan = sampler._draw(table, quotas, np.random.default_rng(seed))
     return table.X.build(plan.only_new() if only_new else plan)
 
 
-def _of_class(part: pd.DataFrame, counts: Counts, label: Label) -> pd.DataFrame:
-    return part.take(read_table(part, counts).classes.rows(label))
+def _of_class(part: pd.DataFrame, tally: Tally, label: Label) -> pd.DataFrame:
+    return part.take(read_table(part, tally).classes.rows(label))
 
 
 def _gather(*parts: pd.DataFrame, sampler: SMOTE, width: int) -> tuple[Any, ...]:
