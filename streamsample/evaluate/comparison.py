@@ -123,7 +123,9 @@ class Comparison(Mapping[str, dict[str, Any]]):
         cuts = cuts[np.append(np.diff(taken_at[cuts]) > 0, True)]
         edges = taken_at[cuts]
         seen = np.add.reduceat(self._truth == self._shown, edges[:-1], dtype=int) / np.diff(edges)
-        lines = {"stream": ax.stairs(seen, edges, baseline=None, color="0.4", linestyle=":")}
+        lines = {
+            "stream": ax.stairs(seen, edges, baseline=None, color="0.2", linestyle=":", zorder=3)
+        }
         for index, (name, run) in enumerate(self._runs.items()):
             if run.trained is not None:
                 trained = np.diff(np.pad(run.trained, ((1, 0), (0, 0)))[cuts], axis=0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import narwhals as nw
@@ -11,19 +11,28 @@ import numpy as np
 
 def check_batch(X: Any, y: Any, keywords: Mapping[str, Any]) -> None:
     """Refuse a batch that a river model could not take."""
-    n_rows = len(nw.from_native(X, eager_only=True))
-    nw.from_native(y, series_only=True)
+    if not (hasattr(type(X), "columns") and isinstance(X, Sized) and hasattr(y, "to_numpy")):
+        kinds = f"{type(X).__name__} and {type(y).__name__}"
+        raise TypeError(f"learn_many takes a data frame and a series in memory, got {kinds}")
     for name, values in {"y": y, **keywords}.items():
-        if np.ndim(values) and len(values) != n_rows:
-            raise ValueError(f"X has {n_rows:,} rows, but {name} has {len(values):,}")
+        if isinstance(values, Sized) and len(values) != len(X):
+            raise ValueError(f"X has {len(X):,} rows, but {name} has {len(values):,}")
 
 
 def take(values: Any, rows: np.ndarray) -> Any:
-    """Rows of a frame, series or array. A single value, such as one weight for all, stays."""
-    table = nw.from_native(values, eager_only=True, allow_series=True, pass_through=True)
-    if isinstance(table, nw.DataFrame | nw.Series):
-        return nw.maybe_reset_index(table[rows]).to_native()
-    return np.asarray(values)[rows] if np.ndim(values) else values
+    """Rows of a frame, series or array. A single value, such as one weight for all, stays.
+
+    Through narwhals, this would take longer than a model needs to learn the rows.
+    """
+    if not isinstance(values, Sized):
+        return values
+    if hasattr(values, "reset_index"):  # pandas, where river would align on a repeated index
+        return values.take(rows).reset_index(drop=True)
+    if hasattr(values, "take"):  # Arrow and numpy
+        return values.take(rows)
+    if hasattr(values, "gather_every"):  # polars
+        return values[rows]
+    return np.asarray(values)[rows]
 
 
 def series_like(X: Any, values: np.ndarray) -> Any:
