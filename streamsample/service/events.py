@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
 import math
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from time import time as wall_clock
@@ -33,18 +33,17 @@ def decode(message: bytes, loads: Callable[[bytes], Any] = _loads) -> Any:
     """The JSON value in a message, or `BLANK`."""
     if len(message) > MAX_BYTES:
         raise BadEvent(f"longer than {MAX_BYTES:,} bytes")
+    message = message.removeprefix(BOM_UTF8)
     try:
         return loads(message)
     except RecursionError:
         raise BadEvent(_TOO_DEEP) from None
     except (msgspec.DecodeError, UnicodeError) as error:
-        if message.startswith(codecs.BOM_UTF8):
-            return decode(message.lstrip(codecs.BOM_UTF8), loads)
         if not message.strip():
             return BLANK
         if _NOT_FINITE.search(message):
             raise BadEvent("holds NaN or infinity") from None
-        raise BadEvent(f"not a JSON object on one line: {error}") from None
+        raise BadEvent(f"not a JSON object on one line of UTF-8: {error}") from None
 
 
 def is_json(message: bytes) -> bool:
@@ -69,20 +68,24 @@ class EventReader:
     def read(self, message: Any) -> Event | None:
         """The event in a message, or None if it is blank or `parse` skips it."""
         fields = decode(message) if type(message) is bytes else BLANK
-        if type(fields) is not dict or self.parse:
-            fields = self._fields(message, fields)
-            if fields is None:
-                return None
-        y = fields.pop(self.label, None)
-        id = time = None
-        if self.id is not None and (id := fields.pop(self.id, None)) is None:
+        if type(fields) is dict and not self.parse:
+            y = fields.pop(self.label, None)
+        elif pair := self._split(message, fields):
+            fields, y = pair
+        else:
+            return None
+        if self.id is None:
+            return fields, y, None, None
+        if (id := fields.pop(self.id, None)) is None:
             raise BadEvent(f"no id in field {self.id!r}")
-        if self.time is not None:
-            time = seconds(fields.pop(self.time, None) or 0)  # without one, the clock stays put
-        return fields, y, id, time
+        if self.time is None:
+            return fields, y, id, None
+        if (time := fields.pop(self.time, None)) is None and y is None:
+            raise BadEvent(f"no time in field {self.time!r}")
+        return fields, y, id, seconds(time or 0)  # a label without one leaves the clock alone
 
-    def _fields(self, message: Any, value: Any) -> dict[Any, Any] | None:
-        """A flat dict that is ours to change, from anything but a plain JSON object."""
+    def _split(self, message: Any, value: Any) -> tuple[dict[Any, Any], Any] | None:
+        """A flat dict that is ours to change, and the label, from all but a plain JSON object."""
         if isinstance(message, str):
             value = decode(message.encode(errors="surrogatepass"))
         elif type(message) is not bytes:
@@ -98,11 +101,10 @@ class EventReader:
             if value is None:
                 return None
         if isinstance(value, dict | Mapping):
-            return dict(value)
+            fields = dict(value)
+            return fields, fields.pop(self.label, None)
         if isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], dict | Mapping):
-            if self.label in value[0]:
-                raise BadEvent(f"a feature is called {self.label!r}; give label another name")
-            return {**value[0], self.label: value[1]}
+            return dict(value[0]), value[1]
         raise BadEvent(f"not a JSON object but {type(value).__name__}; parse can reshape it")
 
 
@@ -117,7 +119,9 @@ def seconds(time: Any) -> float:
             return float(moment)
     except (TypeError, ValueError):
         pass
-    raise BadEvent(f"time {time!r:.80} is not a past moment in ISO 8601 or seconds since 1970")
+    raise BadEvent(
+        f"time {time!r:.80} is not a past moment, in ISO 8601 or in seconds (not ms) since 1970"
+    )
 
 
 def read_rate(header: bytes | None) -> float:

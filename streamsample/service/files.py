@@ -20,11 +20,7 @@ log = logging.getLogger(__package__)
 
 BLOCK = 1 << 16
 ENDINGS = (b"\n", b"\r")
-NOT_UTF8 = {
-    codecs.BOM_UTF16_LE: "is UTF-16; save it as UTF-8",
-    codecs.BOM_UTF16_BE: "is UTF-16; save it as UTF-8",
-    b"\x1f\x8b": "is compressed; give gzip.open(path) as the source",
-}
+EDGE = 256  # bytes before the offset, by which a followed file is seen to be overwritten
 
 
 class JsonLines(Stream):
@@ -79,16 +75,23 @@ class LineReader(Reader):
         self._file = path.open("rb")
         self._offset, self._lines, self._crc = offset, lines, crc
         self._torn = torn  # the length of a broken last line that has been reported
-        problem = NOT_UTF8.get(self._file.read(2))
-        if not problem and self._crc_between(0, offset, 0) == crc:
+        try:
+            codecs.getincrementaldecoder("utf-8")().decode(self._file.read(2))
+        except UnicodeDecodeError:
+            self._file.close()
+            raise SourceError(
+                f"{path} is not UTF-8 text. Save it as that, not as UTF-16; or for a compressed "
+                "file, give gzip.open(path) or the like as the source"
+            ) from None
+        if self._crc_between(0, offset, 0) == crc:
+            self._edge = self._read_edge()
             return
         self._file.close()
-        if problem or not self._source.allow_gaps:
-            problem = problem or (
-                f"does not start with the {lines:,} lines that have been read, so it was replaced "
-                "or edited; restore it, or pass allow_gaps=True to read it from its start"
+        if not self._source.allow_gaps:
+            raise SourceError(
+                f"{path} does not start with the {lines:,} lines that have been read, so it was "
+                "replaced or edited; restore it, or pass allow_gaps=True to read it from its start"
             )
-            raise SourceError(f"{path} {problem}")
         log.warning("%s was replaced; reading it from its start", path)
         self._open()
 
@@ -99,16 +102,27 @@ class LineReader(Reader):
         return crc if self._file.tell() == end else None
 
     def read(self, most: int) -> Batch | None:
+        follow = self._source.follow
+        if follow and self._read_edge() != self._edge:
+            self._reopen()
+        was_rotated = follow and self._was_rotated()  # asked first, so its last lines are read
         first, path = self._lines + 1, str(self._source.path)
         if lines := self._whole_lines(most) or self._last_line():
             return Batch(lines, lambda index: f"{path}:{first + index}")
-        if not self._source.follow:
+        if not follow:
             return None
-        if self._was_replaced():
-            self._file.close()
-            self._open(**self.position())
+        if was_rotated:
+            self._reopen()
         time.sleep(PAUSE)
         return Batch()
+
+    def _reopen(self) -> None:
+        self._file.close()
+        self._open(**self.position())
+
+    def _read_edge(self) -> bytes:
+        self._file.seek(max(self._offset - EDGE, 0))
+        return self._file.read(min(self._offset, EDGE))
 
     def _whole_lines(self, most: int) -> list[bytes]:
         for size in (BLOCK, MAX_BYTES + 2):
@@ -133,6 +147,7 @@ class LineReader(Reader):
         end = self._file.tell()
         self._crc = self._crc_between(self._offset, end, self._crc) or 0
         self._offset, self._lines, self._torn = end, self._lines + 1, 0
+        self._edge = self._read_edge()
         return [start]
 
     def _last_line(self) -> list[bytes]:
@@ -151,23 +166,25 @@ class LineReader(Reader):
         self._offset += len(data)
         self._lines += lines
         self._crc, self._torn = crc32(data, self._crc), 0
+        self._edge = (self._edge + data[-EDGE:])[-EDGE:]
 
-    def _was_replaced(self) -> bool:
+    def _was_rotated(self) -> bool:
         try:
             now = self._source.path.stat()
         except FileNotFoundError:  # in the middle of a rotation
             return False
-        is_same_file = os.path.samestat(now, os.fstat(self._file.fileno()))
-        return not is_same_file or now.st_size < self._offset
+        return not os.path.samestat(now, os.fstat(self._file.fileno()))
 
 
 class LineWriter(Writer):
     def __init__(self, path: Path) -> None:
-        self._file = path.open("a+b")
-        if self._file.tell():
-            self._file.seek(-1, os.SEEK_END)
-            if self._file.read(1) != b"\n":  # cut short by a crash; keep the next line apart
-                self._file.write(b"\n")
+        self._file = path.open("ab")
+        self._is_on_disk = path.is_file()  # not a terminal, a pipe or the null device
+        if self._is_on_disk and self._file.tell():
+            with path.open("rb") as written:
+                written.seek(-1, os.SEEK_END)
+                if written.read() != b"\n":  # cut short by a crash; keep the next line apart
+                    self._file.write(b"\n")
         super().__init__(self._append)
 
     def _append(self, record: Score | DeadLetter) -> None:
@@ -175,7 +192,8 @@ class LineWriter(Writer):
         self._file.flush()  # a reader is waiting for this score
 
     def flush(self) -> None:
-        os.fsync(self._file.fileno())
+        if self._is_on_disk:
+            os.fsync(self._file.fileno())
 
     def close(self) -> None:
         self._file.close()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from time import monotonic
 from typing import Any
@@ -24,6 +24,8 @@ class ItemReader(Reader):
     """Resumes an iterable that starts as the last one did, and takes any other as new events."""
 
     def __init__(self, items: Iterable[Any], position: dict[str, int] | None, stop: Stop) -> None:
+        if isinstance(items, Mapping) or hasattr(items, "columns"):  # it would yield names
+            raise TypeError(f"source must yield events, not be a {type(items).__name__}; give rows")
         self._items, self._stop = iter(items), stop
         self._saved = position  # until the first item shows whether it applies
         self._count, self._first = 0, 0

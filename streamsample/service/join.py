@@ -119,7 +119,10 @@ class WaitingRoom:
     def advance(self, time: float | None, is_event: bool) -> list[Features]:
         """Move the clock, drop what is too old, and return the events due a default label."""
         if self._timed:
-            self._now = max(self._now, wall_clock() if time is None else time)
+            time = wall_clock() if time is None else time
+            if time and not self._now:
+                self._start_clock(time)
+            self._now = max(self._now, time)
         else:
             self._now += is_event
         due: list[Features] = []
@@ -138,6 +141,11 @@ class WaitingRoom:
             else:
                 due.append(x)
         return due
+
+    def _start_clock(self, time: float) -> None:
+        """What came before the first time that is known is as old as that, not as 1970."""
+        self._waiting.update({key: (time, *entry[1:]) for key, entry in self._waiting.items()})
+        self._finished.update({key: (time, entry[1]) for key, entry in self._finished.items()})
 
     def _finish(self, key: str, labelled: bool) -> None:
         self._finished[key] = (self._now, labelled)

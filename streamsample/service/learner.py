@@ -36,10 +36,16 @@ class Learner:
         self._features = FeatureKinds(self._rehearse, **saved.get("features", {}))
         self._room = WaitingRoom(join, self.counters, saved.get("join"))
 
-        if classes is None and scoring.is_binary(self.model):
+        is_binary = scoring.is_binary(self.model)
+        if classes is None and is_binary:
             classes = (False, True)
         given = saved.get("classes", ()) if classes is None else classes
         self._classes = Classes(scoring.find_sampler(self.model), given, closed=classes is not None)
+        if is_binary and (misread := [c for c in self._classes.known if c not in (0, 1)]):
+            raise ValueError(
+                f"the model is binary and knows only the labels 0 and 1, not {misread}; "
+                "use those, with parse to turn your labels into them, or a multi-class model"
+            )
         self._default = join.default_label
         if self._default is not None:
             self._classes.add(default := self._classes.find(self._default))
@@ -64,7 +70,7 @@ class Learner:
     def take(
         self, x: Any, y: Any, id: Any, time: float | None, rate: float, scored: bool
     ) -> Score | None:
-        """Take an event (`y` is None), a label for an id (`x` is None), or both.
+        """Take an event (`y` is None), a label for an id (`x` is None or empty), or both.
 
         Nothing changes until every check has passed.
         """
@@ -76,7 +82,7 @@ class Learner:
                 y, is_new_class = self._classes.find(y), True
         if id is not None:
             key = join_key(id)
-            if y is not None and self._room.has_event(key):
+            if y is not None and (self._room.has_event(key) or _is_empty(x)):
                 x = None  # whatever else comes with a label is not the event's features
         score = None
         if x is not None:
@@ -86,7 +92,8 @@ class Learner:
         if is_new_class:
             self._classes.add(y)
 
-        if id is not None and rate <= 1.0:  # the repeats of an over-sampling relay are meant
+        # The repeats of an over-sampling relay are meant, so they go round the join.
+        if id is not None and (rate <= 1.0 or x is None or y is None):
             for overdue in self._room.advance(time, x is not None):
                 self._learn_default(overdue)
             if example := self._room.add(key, x, y, rate):
@@ -125,7 +132,15 @@ class Learner:
 
     def _rehearse(self, x: Features) -> None:
         """Train a blank copy, so that a failure half-way through leaves no trace in the model."""
-        if hasattr(self.model, "clone"):
+        try:
             understudy = self.model.clone()
-            for label in list(islice(self._classes.known, 10)) or [True]:
-                understudy.learn_one(dict(x), label)
+        except (AttributeError, TypeError):  # a model of the user's own, and no fault of the event
+            return
+        for label in list(islice(self._classes.known, 10)) or [True]:
+            understudy.learn_one(dict(x), label)
+        understudy.predict_one(dict(x))  # a model that stores events fails only here
+
+
+def _is_empty(x: Features | None) -> bool:
+    """A table of events and labels, once written as JSON, has nulls for a label's features."""
+    return not x or all(value is None for value in x.values())

@@ -17,7 +17,7 @@ from streamsample.service.errors import BadEvent, CheckpointError
 from streamsample.service.events import EventReader, Parse, read_rate
 from streamsample.service.iterables import ItemReader
 from streamsample.service.join import Join
-from streamsample.service.records import Counters
+from streamsample.service.records import Counters, Score
 from streamsample.service.shared import SharedModel
 from streamsample.service.sinks import MAX_REJECTIONS, Rejections, Sink, as_stream, open_sink
 from streamsample.service.stopping import Stop
@@ -113,7 +113,8 @@ def run(
         raise ValueError("join and time are for late labels, and need id to name the id field")
     events, source = EventReader(label, id, time, parse), as_stream(source)
     with ExitStack() as stack:
-        if not isinstance(model, SharedModel):
+        is_shared = isinstance(model, SharedModel)
+        if not is_shared:
             model = SharedModel(model, checkpoint, join=join, classes=classes)
             stack.callback(model._release)
             if scores is None and checkpoint is None:  # nobody will ever ask it for a score
@@ -130,7 +131,7 @@ def run(
         stack.callback(reader.close)
         output, letters = (open_sink(sink, source, stack) for sink in (scores, dead_letters))
         rejections = Rejections(letters, max_rejections)
-        loop = Loop(model, reader, kind, events, output, letters, rejections)
+        loop = Loop(model, is_shared, reader, kind, events, output, letters, rejections)
         loop.run(checkpoint_every, stopper)
     return Result(model.model, model.counters)
 
@@ -140,6 +141,7 @@ class Loop:
     """Saves only between batches, where the model and the source's position agree."""
 
     shared: SharedModel
+    is_shared: bool  # if not, no other thread can reach the model, and events need no lock
     reader: Reader
     kind: str
     events: EventReader
@@ -181,30 +183,22 @@ class Loop:
             self.shared._in_loop = True
 
     def _feed(self, batch: Batch) -> int:
-        read, take, lock = self.events.read, self.shared._learner.take, self.shared._lock
+        take = self._take_locked if self.is_shared else self.shared._learner.take
         rates, times, scores, rejections = batch.rates, batch.times, self.scores, self.rejections
-        acquire, release, scored, index = lock.acquire, lock.release, scores is not None, -1
+        read, scored, index = self.events.read, scores is not None, -1
         for index, message in enumerate(batch.messages):
             try:
                 event = read(message)
                 if event is None:
                     continue
                 x, y, id, time = event
-                if id is not None:
-                    if time is None and times:
-                        time = times[index]
-                    if not x and y is not None:
-                        x = None
-                elif y is None and not scored:
+                if y is None and id is None and not scored:
                     raise BadEvent(f"no label in field {self.events.label!r}")
-                rate = read_rate(rates[index]) if rates else 1.0
-                acquire()  # a third of the cost of `with`
-                try:
-                    score = take(x, y, id, time, rate, scored)
-                finally:
-                    release()
+                if times and time is None:
+                    time = times[index]
+                score = take(x, y, id, time, read_rate(rates[index]) if rates else 1.0, scored)
             except BadEvent as error:
-                with lock:
+                with self.shared._lock:
                     self.shared._learner.counters.rejected += 1
                 rejections.report(error, batch.where(index), message)
                 continue
@@ -214,6 +208,10 @@ class Loop:
                     score.id = batch.where(index)
                 scores.write(score)
         return index + 1
+
+    def _take_locked(self, *event: Any) -> Score | None:
+        with self.shared._lock:
+            return self.shared._learner.take(*event)
 
     def _finish(self, before: Counters) -> None:
         after = self.shared.counters

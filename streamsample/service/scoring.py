@@ -41,14 +41,15 @@ def find_sampler(model: Any) -> StreamSampler | None:
 
 def is_binary(model: Any) -> bool:
     """Whether the model knows only False and True, and would misread any other label."""
-    *_, core = layers(model)
+    *wrappers, core = layers(model)
     try:
-        return not core._multiclass and core.clone().predict_proba_one({}).keys() == {False, True}
+        if any(layer._multiclass for layer in (*wrappers, core)):  # one-vs-rest makes it so
+            return False
+        return core.clone().predict_proba_one({}).keys() == {False, True}
     except Exception:  # it wants features, or is not river's: nothing is known about it
         return False
 
 
 def _has_probabilities(model: Any) -> bool:
-    *_, core = layers(model)
-    method = getattr(type(core), "predict_proba_one", None)
-    return method not in (None, base.Classifier.predict_proba_one)
+    methods = {getattr(type(layer), "predict_proba_one", None) for layer in layers(model)}
+    return methods.isdisjoint((None, base.Classifier.predict_proba_one))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from river import compose, linear_model, preprocessing, tree
+from river import compose, linear_model, multiclass, neighbors, preprocessing, tree
 
 from streamsample import RandomUnderSampler, ReplayOverSampler
 from streamsample.service import TooManyRejections, features, run
@@ -84,6 +84,19 @@ def test_text_that_the_model_cannot_take_stays_out_of_a_replay_buffer():
     assert (result.learned, result.rejected) == (200, 1)
 
 
+def test_text_stays_out_of_a_model_that_would_fail_only_when_it_predicts():
+    result = run(neighbors.KNNClassifier(), [{"a": "n/a", "y": 0}, *GOOD[:9]], scores=id)
+    assert (result.learned, result.rejected) == (9, 1)
+
+
+def test_a_model_that_cannot_be_cloned_gets_text():
+    class Named(Recorder):
+        def __init__(self, name):
+            super().__init__()
+
+    assert run(Named("mine"), [{"city": "Oslo", "y": 0}]).learned == 1
+
+
 def test_a_model_that_takes_text_gets_it_and_a_stray_number_does_not_end_that():
     cities = ["Oslo", 5, "Rome"]
     events = [{"city": city, "y": 0} for city in cities]
@@ -95,6 +108,11 @@ def test_a_model_that_takes_text_gets_it_and_a_stray_number_does_not_end_that():
 
 def test_pairs_may_hold_other_objects():
     pair = ({"at": datetime(2020, 1, 1), "n": np.int64(3)}, np.True_)
+    assert run(Recorder(), [pair]).model.examples == [pair]
+
+
+def test_a_pair_may_have_a_feature_named_like_the_label():
+    pair = ({"x": 0.5, "y": 2.5}, 1)
     assert run(Recorder(), [pair]).model.examples == [pair]
 
 
@@ -141,6 +159,22 @@ def test_a_binary_model_knows_its_labels_without_being_told(make):
     result = run(make(), [{"a": 1, "y": 7}, *spelled])
     assert result.rejected == 1
     assert predictions(result.model) == predictions(run(make(), GOOD).model)
+
+
+@pytest.mark.parametrize("labels", [("ok", "fraud"), ("0", "1"), (1, 2)])
+def test_a_binary_model_is_refused_classes_that_it_would_misread(labels):
+    with pytest.raises(ValueError, match="model is binary"):
+        run(RandomUnderSampler(logistic(), dict.fromkeys(labels, 0.5)), GOOD)
+    with pytest.raises(ValueError, match="model is binary"):
+        run(logistic(), GOOD, classes=labels)
+
+
+@pytest.mark.parametrize("wrap", [multiclass.OneVsRestClassifier, multiclass.OneVsOneClassifier])
+def test_a_binary_model_made_multi_class_takes_any_labels(wrap):
+    events, scores = [{"a": i % 3, "y": "abc"[i % 3]} for i in range(60)], []
+    result = run(RandomUnderSampler(wrap(logistic()), seed=1), events, scores=scores.append)
+    assert (result.learned, result.rejected) == (60, 0)
+    assert scores[-1].decision == "c"
 
 
 def test_a_rejected_event_teaches_neither_a_class_nor_a_kind():

@@ -1,13 +1,14 @@
 import codecs
 import gzip
 import json
+import os
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from streamsample.service import JsonLines, SharedModel, SourceError, files, run
+from streamsample.service import JsonLines, SharedModel, SourceError, TooManyRejections, files, run
 from streamsample.service.events import MAX_BYTES
 from tests.service.helpers import Recorder, as_lines, fraud_model, payments, wait_until
 
@@ -38,14 +39,14 @@ def test_ordinary_files_read_like_a_clean_one(form, block, file, checkpoint, mon
 
 
 @pytest.mark.parametrize(
-    ("data", "cause"),
-    [(CLEAN.decode().encode("utf-16"), "is UTF-16"), (gzip.compress(CLEAN), "is compressed")],
-    ids=["utf-16", "gzip"],
+    "data",
+    [*(CLEAN.decode().encode(name) for name in ("utf-16", "utf-16-le")), gzip.compress(CLEAN)],
+    ids=["utf-16", "utf-16 with no bom", "gzip"],
 )
-def test_other_encodings_are_named(data, cause, file):
+def test_a_file_that_is_not_utf8_stops_the_run_and_says_so(data, file):
     file.write_bytes(data)
-    with pytest.raises(SourceError, match=cause):
-        run(Recorder(), file)
+    with pytest.raises((SourceError, TooManyRejections), match="UTF-8"):
+        run(Recorder(), file, max_rejections=50)
 
 
 def test_an_open_file_is_an_iterable(file):
@@ -125,6 +126,43 @@ def test_follow_waits_for_whole_lines_and_through_a_rotation(file):
             stop.set()
     assert job.result().model.examples == EXAMPLES + EXAMPLES[5:9]
     assert job.result().rejected == 0
+
+
+def test_follow_reads_what_was_written_just_before_a_rotation(file, monkeypatch):
+    file.write_bytes(CLEAN)
+    reader = JsonLines(file, follow=True, allow_gaps=True)._reader(None, in_order=False)
+
+    def rotate_as_the_end_is_reached():
+        monkeypatch.undo()
+        with file.open("ab") as out:
+            out.write(b"last\n")
+        file.rename(file.with_suffix(".old"))
+        file.write_bytes(b"new\n")
+        return []
+
+    reader.read(99)
+    monkeypatch.setattr(reader, "_last_line", rotate_as_the_end_is_reached)
+    assert [line for _ in range(4) for line in reader.read(99).messages] == [b"last\n", b"new\n"]
+    reader.close()
+
+
+@pytest.mark.parametrize("n", [9, 99])
+def test_follow_notices_a_file_that_is_overwritten_in_place(n, file):
+    file.write_bytes(CLEAN)
+    ids = []
+
+    def overwrite_at_the_end(score):
+        ids.append(score.id)
+        assert len(ids) <= len(EVENTS)
+        if len(ids) == len(EVENTS):
+            file.write_bytes(as_lines(payments(n, seed=5)))
+
+    with pytest.raises(SourceError, match="replaced"):
+        run(Recorder(), JsonLines(file, follow=True), scores=overwrite_at_the_end)
+
+
+def test_a_sink_may_be_a_device():
+    assert run(Recorder(), EVENTS, scores=os.devnull).learned == 60
 
 
 def test_file_sinks_append_json_lines(file, tmp_path):

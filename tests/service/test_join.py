@@ -76,6 +76,22 @@ def test_a_label_with_no_time_does_not_move_a_replay_to_the_present():
     assert examples == [(0, 1), (1, 1)]
 
 
+def test_a_label_with_no_time_may_be_the_very_first_message():
+    join = Join(timedelta(hours=1), default_label=0)
+    messages = [label(0), event(0, at="2024-01-01"), event(1, at="2024-01-02")]
+    assert joined(messages, time="at", join=join)[0] == [(0, 1)]
+
+
+def test_an_event_needs_its_time():
+    letters = []
+    joined([event(0, at=5)], time="when", join=Join(timedelta(1)), dead_letters=letters.append)
+    assert [letter.reason for letter in letters] == ["no time in field 'when'"]
+
+
+def test_an_early_label_with_null_features_waits_for_its_event():
+    assert joined([label(0, n=None), event(0, y=None)])[0] == [(0, 1)]
+
+
 def test_age_by_the_wall_clock():
     shared = SharedModel(Recorder(), join=Join(timedelta(milliseconds=1), default_label=0))
     shared.predict({"n": 0}, id=0)

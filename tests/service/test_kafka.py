@@ -97,6 +97,26 @@ def test_while_catching_up_no_event_is_defaulted_whose_label_is_unread(broker, m
     assert max(held) < 9_000
 
 
+def test_a_client_error_while_merging_skips_no_message(broker, checkpoint, monkeypatch):
+    def fail_once_there_are_messages(self):
+        if self._lanes:
+            raise RuntimeError("cannot pause")
+
+    topic = broker.topic()
+    broker.send(topic, [{"id": n, "n": n, "y": 0} for n in range(99)], partition=0)
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="cannot pause"):
+        patch.setattr(reader.MergingReader, "_throttle", fail_once_there_are_messages)
+        run(Recorder(), broker.kafka(topic), id="id", checkpoint=checkpoint)
+    result = run(Recorder(), broker.kafka(topic), id="id", checkpoint=checkpoint)
+    assert learned(result) == list(range(99))
+
+
+def test_a_lone_label_is_joined_whatever_its_rate(broker):
+    topic = broker.topic()
+    broker.send(topic, [{"id": 1, "n": 1}, {"id": 1, "y": 1}], headers={RATE_HEADER: "2"})
+    assert run(Recorder(), broker.kafka(topic), id="id").model.examples == [({"n": 1}, 1)]
+
+
 def test_a_followed_topic_is_read_as_it_grows(broker):
     topic, shared, stop = broker.topic(), SharedModel(Recorder()), threading.Event()
     with ThreadPoolExecutor() as pool:
@@ -143,7 +163,7 @@ def test_a_broker_that_goes_away_ends_the_run_with_all_saved(own_mock, checkpoin
 
 
 def test_scores_that_are_not_delivered_are_not_checkpointed_past(own_mock, checkpoint):
-    sink = own_mock.kafka(own_mock.topic(), timeout=1)
+    sink = own_mock.kafka(own_mock.topic(), timeout=2.5)  # the first ten must make it under load
 
     def source():
         yield from payments(10)

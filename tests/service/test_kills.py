@@ -23,12 +23,13 @@ KILLS = 20
 
 
 def victim(job, args, events_first, in_a_write, ready):
-    """Tell the parent when to kill. The run is slowed from then on, so that it cannot end first."""
+    """Tell the parent when to kill. The run soon stalls, so it cannot get far ahead of the kill."""
     events, syncs, real_sync = count(1), count(), os.fsync
 
     def parse(event):
-        if next(events) >= events_first and not in_a_write:
-            ready.send(None) if next(syncs) == 0 else time.sleep(0.0001)
+        past = next(events) - events_first
+        if past >= 0 and not in_a_write:
+            ready.send(None) if past == 0 else time.sleep(0.0001 if past < 150 else 60)
         return event
 
     def sync(descriptor):

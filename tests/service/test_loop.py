@@ -161,6 +161,14 @@ def test_wrong_arguments(model, options, message):
         run(model, EVENTS, **options)
 
 
+def test_a_source_that_would_yield_names_is_refused():
+    import pandas as pd  # not at the top, since child processes import this module
+
+    for source in (EVENTS[0], pd.DataFrame(EVENTS)):
+        with pytest.raises(TypeError, match="must yield events"):
+            run(Recorder(), source)
+
+
 def test_the_service_needs_no_kafka_until_it_is_used():
     code = (
         "import sys; sys.modules['confluent_kafka'] = None\n"

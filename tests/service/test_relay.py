@@ -4,8 +4,10 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
+from unittest.mock import Mock
 
 import pytest
+from confluent_kafka import TopicPartition
 
 from streamsample import StreamSampler
 from streamsample.service import (
@@ -16,6 +18,7 @@ from streamsample.service import (
     run,
 )
 from streamsample.service.kafka.client import RATE_HEADER
+from streamsample.service.kafka.group import Membership
 from tests.service.helpers import (
     HALF,
     Recorder,
@@ -147,6 +150,16 @@ def test_a_relay_whose_broker_goes_away_stops(own_mock):
         wait_until(lambda: sampler.seen.total() == 20)
         own_mock.close()
         assert isinstance(job.exception(60), SourceError | DeliveryError)
+
+
+def test_a_worker_commits_nothing_for_a_partition_that_it_has_lost():
+    connection = Mock(fetched={("t", 0): 5, ("t", 1): 7}, as_list=dict)
+    membership = Membership(connection, {}, flush=lambda: None)
+    on_lost = connection.consumer.subscribe.call_args.kwargs["on_lost"]
+    on_lost(connection.consumer, [TopicPartition("t", 0)])
+    membership.mark_done()
+    membership.commit()
+    assert connection.consumer.commit.call_args.kwargs["offsets"] == {("t", 1): 7}
 
 
 def work(source, sink, seed, seen):

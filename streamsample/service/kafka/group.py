@@ -78,5 +78,5 @@ class Membership:
 
     def _on_lost(self, consumer: Any, partitions: list[Any]) -> None:
         for partition in partitions:
-            for offsets in (self._done, self._committed):
+            for offsets in (self._done, self._committed, self._connection.fetched):
                 offsets.pop((partition.topic, partition.partition), None)

@@ -107,6 +107,7 @@ class MergingReader(TopicReader):
         return self._connection.fetched | behind
 
     def _next(self, most: int) -> tuple[list[Any], list[float] | None]:
+        self._throttle()  # first: if it fails, no message has been counted as read
         held, horizon = self._held, self._horizon()
         if not held or held[0][0] > horizon:
             self._hold(self._connection.fetch(BATCH))
@@ -120,7 +121,6 @@ class MergingReader(TopicReader):
             lane.size -= len(message) + OVERHEAD
             messages.append(message)
             times.append(time)
-        self._throttle()
         return messages, times
 
     def _hold(self, messages: list[Any]) -> None:
