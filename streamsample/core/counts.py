@@ -63,6 +63,7 @@ class Counts:
     stretch: float = 1.0  # of the memory, while the classes are nearly in balance
     next_stretch: float = 1.0
     wake: float = 0.0  # reviews until a sudden change is behind us
+    unrest: float = 0.0  # and for how many we have been in such a wake
     position: int = 0  # of the last review
     until_review: int = review_period(0)
 

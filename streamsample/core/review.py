@@ -15,9 +15,10 @@ CLOSE_RACE = 1.5  # two loads within this factor can swap places by chance
 TOLERANCE = 0.01  # a class may miss its due by this part before its share is tilted
 TILT_PER_MISS = 4
 MOST_TILT = 0.035  # so that repaying a debt keeps the current mix within 0.02
+MOST_TILT_IN_BURSTS = 0.15
 JUMP = 5  # standard deviations in a class's pace that mark a sudden change
 WAKE = 10  # reviews that the counts get to catch up with one
-HOPELESS = 0.2  # of its due: a class that is this far off has not caught up yet
+HOPELESS = 0.2  # of its due: a class that is this far off is not repaid
 
 
 def review(counts: Counts) -> None:
@@ -54,12 +55,13 @@ def _settle_debts(
 ) -> None:
     """Lean the shares a little towards the classes that have had less than their due.
 
-    Debts from a sudden change are written off: repaying them would skew the mix long after it.
+    Debts from a sudden change are written off, as repaying them would skew the mix long after it.
+    But if the changes never let up they are bursts, and what they leave owing is repaid.
     """
-    kept = sum(tally.kept - tally.written_off for tally in counts.active)
-    kept_per_share = kept / sum(tally.share for tally in counts.active)
-    sudden = False
-    for tally in counts.active:
+    active = counts.active
+    kept_per_share = sum(t.kept - t.written_off for t in active) / sum(t.share for t in active)
+    sudden, hopeless, misses = False, False, []
+    for tally in active:
         pace = paces.get(tally, 0.0)
         sudden |= any((pace - old) ** 2 * period > JUMP**2 * (pace + old) for old in tally.paces)
         tally.paces = (pace, *tally.paces[:1])
@@ -67,10 +69,20 @@ def _settle_debts(
         due = kept_per_share * tally.share
         owed = due - (tally.kept - tally.written_off)
         remembered = max(counts.level / counts.unit * tally.share, counts.memory or 0)
-        sudden |= tally.absent or abs(owed) > max(HOPELESS * due, remembered / 2)
-        miss = max(abs(owed) / (due + 1) - TOLERANCE, 0.0)
-        tilt = math.copysign(min(TILT_PER_MISS * miss, MOST_TILT), owed)
-        tally.step = 1 / (tally.share * (1 + tilt))
-    counts.wake = WAKE if sudden else max(counts.wake - periods, 0)
-    if counts.wake:
+        hopeless |= abs(owed) > max(HOPELESS * due, remembered / 2)
+        misses.append(owed / (due + 1))
+
+    if any(tally.absent for tally in active) or (hopeless and not (sudden or counts.wake)):
+        counts.wake, counts.unrest = WAKE, 0.0
         counts.write_off()
+        return
+    was_in_wake = counts.wake > 0
+    counts.wake = WAKE if sudden else max(counts.wake - periods, 0)
+    counts.unrest = counts.unrest + periods if counts.wake else 0.0
+    if was_in_wake and not counts.wake:
+        counts.write_off()
+        return
+    most = MOST_TILT_IN_BURSTS if counts.unrest > 2 * WAKE else 0.0 if counts.wake else MOST_TILT
+    for tally, miss in zip(active, misses, strict=True):
+        tilt = min(TILT_PER_MISS * max(abs(miss) - TOLERANCE, 0.0), most)
+        tally.step = 1 / (tally.share * (1 + math.copysign(tilt, miss)))

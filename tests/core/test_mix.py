@@ -41,6 +41,12 @@ STREAMS = {
     "rising": (gradual(np.linspace(0.01, 0.3, 50_000)), 0, EVEN, 0.02),
     "waves": (gradual(0.06 + 0.05 * np.sin(np.arange(50_000) / 2000)), 0, EVEN, 0.02),
     "bursts": (phases(*[(0.005, 2_000), (0.3, 300), (0.005, 2_000)] * 10), 0, EVEN, 0.02),
+    "two classes in bursts": (
+        lambda seed: np.tile(np.repeat([0, 1, 0, 2], [2_000, 50, 2_000, 100]), 25),
+        0,
+        None,
+        0.02,
+    ),
     "only bursts": (phases(*[(0, 2_500), (1, 100), (0, 2_500)] * 10), 0, EVEN, 0.02),
 }
 
