@@ -33,6 +33,9 @@ class Candidate:
     multiplier: float
     sampler: Sampler | None
 
+    def __str__(self) -> str:
+        return f"method {self.method!r} at multiplier {self.multiplier:.4g}"
+
 
 def imbalance_ratio(counts: Mapping[Label, int]) -> float:
     """The rows of the largest class over those of the smallest."""

@@ -33,6 +33,16 @@ def check_data(X: Any, y: Any, **aligned: Any) -> tuple[np.ndarray, Classes]:
     return y, table.classes
 
 
+def check_known(y: Any, classes: np.ndarray) -> None:
+    """Refuse labels of which the search knows none, such as text after a fit on numbers."""
+    labels, known = Classes.read(wrap(y, "y")).counts, classes.tolist()
+    if not set(labels) & set(known):
+        raise ValueError(
+            f"y has the labels {list_labels(labels)}, but the search was fitted on "
+            f"{list_labels(known)}"
+        )
+
+
 def check_model(model: Any, must_rank: bool) -> None:
     """Refuse an estimator that cannot be trained on resampled rows, or cannot be scored."""
     tags, name = get_tags(model), type(model).__name__
@@ -48,8 +58,13 @@ def check_model(model: Any, must_rank: bool) -> None:
 
 
 def check_folds(folds: list[Fold], classes: Classes, sides: tuple[str, ...]) -> None:
-    """Refuse folds in which one of the named sides lacks a class."""
+    """Refuse folds that validate on a training row, or whose named sides lack a class."""
     for number, fold in enumerate(folds, 1):
+        if shared := np.isin(fold.validation, fold.training).sum():
+            raise ValueError(
+                f"fold {number} of {len(folds)} trains on {shared:,} of its "
+                f"{len(fold.validation):,} validation rows: cv must keep the two apart"
+            )
         for side in sides:
             rows = getattr(fold, side)
             for label, count in classes.taking(rows).counts.items():

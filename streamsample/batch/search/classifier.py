@@ -13,12 +13,12 @@ from sklearn.model_selection import ParameterGrid
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from tqdm.auto import tqdm
 
 from streamsample.batch.draws import generator
 from streamsample.batch.search.candidates import METHODS, MULTIPLIERS, Candidate, list_candidates
-from streamsample.batch.search.checks import check_data, check_folds, check_model
+from streamsample.batch.search.checks import check_data, check_folds, check_known, check_model
 from streamsample.batch.search.folds import Fold, make_folds
 from streamsample.batch.search.results import plot_results, tabulate
 from streamsample.batch.search.scoring import AveragePrecision, Judge, make_scorer
@@ -38,7 +38,8 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """A classifier that chooses how to resample, and how much, by cross-validation.
 
     The CV-search of Burnaev, Erofeev and Papanov. Only training folds are resampled. The best
-    candidate is fitted again on all rows, and ties go to less resampling.
+    candidate is fitted again on all rows, and ties go to less resampling. A candidate whose rows
+    the estimator refuses, as when too few are left, scores NaN, with a warning.
 
     Parameters
     ----------
@@ -150,18 +151,16 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         folds = make_folds(self.cv, X, y, groups, classes, seed)
         check_folds(folds, classes, Fold._fields if by_precision else ("training",))
 
-        trainer = Trainer(models, X, y, scorer, fit_params)
-        trials, judge = self._run(trainer, folds, candidates), Judge(trainer, folds)
+        judge = Judge(Trainer(models, X, y, scorer, fit_params), folds)
+        trials = self._run(judge, candidates)
         results = tabulate(candidates, settings, trials, judge.scores(trials))
         index = int(results["rank_test_score"].argmin())
         best, setting = candidates[index // len(settings)], index % len(settings)
         if best.sampler is not None:
             X, y = best.sampler.fit_resample(X, y)
             fit_params = following(fit_params, best.sampler._fitted_plan)
-        model, calibration = (
-            models[setting].fit(X, y, **fit_params),
-            judge.calibration(trials[index]),
-        )
+        model = models[setting].fit(X, y, **fit_params)
+        calibration = judge.calibration(trials[index])
 
         self.best_estimator_, self.best_sampler_ = model, best.sampler
         self.best_method_, self.best_multiplier_ = best.method, best.multiplier
@@ -198,6 +197,8 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The score on new rows, by `scoring`."""
         check_is_fitted(self)
+        check_consistent_length(X, y, sample_weight)
+        check_known(y, self.classes_)
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         return self._scorer(self, X, y, **weights)
 
@@ -226,17 +227,19 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         tags.input_tags = replace(get_tags(self.estimator).input_tags)
         return tags
 
-    def _run(
-        self, trainer: Trainer, folds: list[Fold], candidates: list[Candidate]
-    ) -> list[tuple[Trial, ...]]:
+    def _run(self, judge: Judge, candidates: list[Candidate]) -> list[tuple[Trial, ...]]:
         """The trials of each candidate and setting, by fold."""
+        trainer, folds = judge.trainer, judge.folds
         # A job holds all the multipliers of a method, so that they share their neighbours.
         methods = [list(group) for _, group in groupby(candidates, lambda each: each.method)]
         jobs = (delayed(trainer.run)(fold, method) for fold in folds for method in methods)
-        width, trials = len(candidates) * len(trainer.models), []
+        width = len(candidates) * len(trainer.models)
+        trials: list[Trial] = []
         hidden = None if self.progress is None else not self.progress
         with tqdm(desc="Searching", total=width * len(folds), unit="fit", disable=hidden) as bar:
             for done in Parallel(self.n_jobs, return_as="generator")(jobs):
+                if not trials:
+                    judge.rehearse(done[0])
                 trials += done
                 bar.update(len(done))
         return [tuple(trials[place::width]) for place in range(width)]

@@ -22,7 +22,7 @@ def make_folds(cv: Any, X: Any, y: Any, groups: Any, classes: Classes, seed: int
     """The folds of a splitter or a list. A number means shuffled, stratified folds."""
     if not hasattr(cv, "split") and not np.iterable(cv):
         check_number(cv, "cv", at_least=2, whole=True)
-        rare = min(classes.counts, key=classes.counts.__getitem__)
+        rare = classes.smallest
         if (count := classes.counts[rare]) < cv:
             advice = f"set cv={count} or fewer" if count > 1 else "a search needs at least 2"
             raise ValueError(

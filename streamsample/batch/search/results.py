@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import FitFailedWarning
 
 from streamsample.batch.search.candidates import Candidate
 from streamsample.batch.search.trials import Trial
@@ -36,6 +38,7 @@ def tabulate(
         return np.mean([[getattr(trial, name) for trial in row] for row in trials], axis=1)
 
     rows = list(product(candidates, settings))
+    _report_failures([candidate for candidate, _ in rows], trials)
     results: dict[str, Any] = {
         "method": np.array([candidate.method for candidate, _ in rows], object),
         "multiplier": np.array([candidate.multiplier for candidate, _ in rows]),
@@ -57,6 +60,21 @@ def tabulate(
     for name in sorted({name for setting in settings for name in setting}):
         results[f"param_{name}"] = np.fromiter((row.get(name) for _, row in rows), object)
     return results | {f"split{fold}_test_score": column for fold, column in enumerate(scores.T)}
+
+
+def _report_failures(candidates: Sequence[Candidate], trials: Sequence[Sequence[Trial]]) -> None:
+    """Warn of the rows of the results that failed on a fold, or raise if all of them did."""
+    reasons = [next((trial.failure for trial in row if trial.failure), None) for row in trials]
+    failed = [f"{each}: {why}" for each, why in zip(candidates, reasons, strict=True) if why]
+    if len(failed) == len(trials):
+        raise ValueError(f"every candidate failed. The first was {failed[0]}")
+    if failed:
+        warnings.warn(
+            f"{len(failed)} of {len(trials)} candidates failed on a fold, and score NaN. "
+            f"The first was {failed[0]}",
+            FitFailedWarning,
+            stacklevel=4,
+        )
 
 
 def plot_results(results: Mapping[str, Any], score_name: str, ax: Any) -> Any:

@@ -69,35 +69,51 @@ class Judge:
     def __init__(self, trainer: Trainer, folds: Sequence[Fold]) -> None:
         self.trainer, self.folds = trainer, folds
         self.classes, codes = np.unique(trainer.y, return_inverse=True)
-        rows = np.concatenate([fold.validation for fold in folds])
-        weights = trainer.fit_params.get("sample_weight")
-        self.codes = codes[rows]
-        self.weights = np.ones(len(rows)) if weights is None else np.asarray(weights, float)[rows]
+        self.rows = np.concatenate([fold.validation for fold in folds])
+        self.codes, weights = codes[self.rows], trainer.fit_params.get("sample_weight")
+        self.weights = (np.ones(len(codes)) if weights is None else np.asarray(weights))[self.rows]
 
-    def calibration(self, trials: Sequence[Trial]) -> Calibration | None:
-        """The way back to the original mix, or None if there is no need or no probabilities."""
+    def calibration(self, trials: Sequence[Trial], among: Any = slice(None)) -> Calibration | None:
+        """The way back to the original mix, learned from `among` the validation rows.
+
+        None if there is no need, or no probabilities.
+        """
         proba = [trial.proba for trial in trials if trial.proba is not None]
-        if not proba or not any(trial.rows_changed for trial in trials):
+        if len(proba) < len(trials) or not any(trial.rows_changed for trial in trials):
             return None
-        return Calibration.fit(np.concatenate(proba), self.codes, self.weights)
+        return Calibration.fit(np.concatenate(proba)[among], self.codes[among], self.weights[among])
 
     def scores(self, every: Sequence[Sequence[Trial]]) -> np.ndarray:
         """A row of scores by fold for each list of trials."""
         # With two classes, calibration keeps the order of the rows, and so their precision.
         by_rank = isinstance(self.trainer.scorer, AveragePrecision) and len(self.classes) == 2
-        calibrations = [None if by_rank else self.calibration(trials) for trials in every]
         scores = np.empty((len(every), len(self.folds)))
         for column, fold in enumerate(self.folds):
-            X, y, fit_params = self.trainer.rows(fold.validation)
-            for row, calibration in enumerate(calibrations):
-                trial = every[row][column]
-                if trial.proba is None:
-                    scores[row, column] = trial.score
-                    continue
-                proba = trial.proba if calibration is None else calibration.apply(trial.proba)
-                model = Predictions(self.classes, X, proba)
-                scores[row, column] = self.trainer.score(model, X, y, fit_params)
+            validation, others = self.trainer.rows(fold.validation), self._outside(fold)
+            for row, trials in enumerate(every):
+                calibration = None if by_rank else self.calibration(trials, others)
+                scores[row, column] = self._score(trials[column], validation, calibration)
         return scores
+
+    def rehearse(self, trial: Trial) -> None:
+        """Score a trial of the first fold, so that a faulty scorer stops the search early."""
+        self._score(trial, self.trainer.rows(self.folds[0].validation), None)
+
+    def _score(self, trial: Trial, validation: Any, calibration: Calibration | None) -> float:
+        if trial.proba is None:
+            return trial.score
+        proba = trial.proba if calibration is None else calibration.apply(trial.proba)
+        model = Predictions(self.classes, validation[0], proba)
+        return float(self.trainer.score(model, *validation))
+
+    def _outside(self, fold: Fold) -> np.ndarray:
+        """The validation rows to learn a fold's correction from, so as not to be scored on them.
+
+        If the other folds lack a class, as when there is only one fold, all have to serve.
+        """
+        others = ~np.isin(self.rows, fold.validation)
+        sizes = np.bincount(self.codes[others], self.weights[others], len(self.classes))
+        return others if sizes.all() else np.ones_like(others)
 
 
 class Predictions(ClassifierMixin, BaseEstimator):

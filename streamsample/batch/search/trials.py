@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,15 +25,17 @@ from streamsample.batch.table import Table
 class Trial:
     """What one model gave on one fold."""
 
-    proba: np.ndarray | None
-    """For the validation rows, as the model gave them."""
-    score: float | None
-    """Set in place of `proba` for a model that has no probabilities."""
-    fit_time: float
-    score_time: float
     imbalance_ratio: float
     rows_changed: int
     """Rows added and rows dropped."""
+    proba: np.ndarray | None = None
+    """For the validation rows, as the model gave them."""
+    score: float = math.nan
+    """Set in place of `proba` for a model that has no probabilities."""
+    fit_time: float = math.nan
+    score_time: float = math.nan
+    failure: str | None = None
+    """Why the resampled rows gave no model, if they did not."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,21 +53,21 @@ class Trainer:
         """A trial for each candidate and, within it, each model."""
         # Samplers see only this table, which also remembers neighbours for all of them.
         X, y, fit_params = self.rows(fold.training)
-        table, validation = Table(X, y), self.rows(fold.validation)
+        table = Table(X, y)
         done: dict[Hashable, list[Trial]] = {}
-        trials = []
+        trials, checked = [], False
         for candidate in candidates:
             if (key := _outcome_key(candidate, table)) not in done:
                 try:
-                    # The first candidate's fits have checked each model's parameters.
-                    with config_context(skip_parameter_validation=True if done else None):
-                        done[key] = self._try(candidate, table, (X, y, fit_params), validation)
+                    with config_context(skip_parameter_validation=checked or None):
+                        done[key] = self._try(candidate, table, fit_params, fold)
                 except Exception as error:
                     error.add_note(
-                        f"The search was trying method {candidate.method!r} at multiplier "
-                        f"{candidate.multiplier:.4g} on {table.n_rows:,} training rows."
+                        f"The search was trying {candidate} on {table.n_rows:,} training rows."
                     )
                     raise
+                # A model's parameters have been checked once it has been fitted.
+                checked = checked or not any(trial.failure for trial in done[key])
             trials += done[key]
         return trials
 
@@ -73,29 +77,39 @@ class Trainer:
         return wrap(self.X, "X").build(plan), self.y[rows], following(self.fit_params, plan)
 
     def _try(
-        self, candidate: Candidate, table: Table, training: Any, validation: Any
+        self, candidate: Candidate, table: Table, fit_params: Mapping[str, Any], fold: Fold
     ) -> list[Trial]:
-        X, y, fit_params = training
-        plan, counts = Plan(table.n_rows), table.classes.counts
-        if candidate.sampler is not None:
-            plan = candidate.sampler._plan(table)
-            X, y = candidate.sampler._build(table, plan)
-            fit_params = following(fit_params, plan)
-            counts = table.classes.taking(plan.sources()).counts
+        """A trial for each model. One that cannot learn from the resampled rows is a failure."""
+        sampler = candidate.sampler
+        plan = Plan(table.n_rows) if sampler is None else sampler._plan(table)
+        counts = table.classes.taking(plan.sources()).counts
         changed = table.n_rows - plan.n_kept + len(plan.source)
-        trials = []
-        for unfitted in self.models:
-            began = time.perf_counter()
-            model = clone(unfitted).fit(X, y, **fit_params)
-            fitted = time.perf_counter()
-            proba = score = None
-            if hasattr(model, "predict_proba"):
-                proba = model.predict_proba(validation[0])
-            else:
-                score = self.score(model, *validation)
-            seconds = fitted - began, time.perf_counter() - fitted
-            trials.append(Trial(proba, score, *seconds, imbalance_ratio(counts), changed))
+        trials, blank = [], Trial(imbalance_ratio(counts), changed)
+        for model in self.models:
+            # Each model gets rows of its own, since it may change them, as with copy=False.
+            X, y = table.build(plan) if sampler is None else sampler._build(table, plan)
+            if not changed:
+                X = deepcopy(X)  # pandas gives a view when all rows are taken
+            try:
+                trials.append(self._fit(model, X, y, following(fit_params, plan), fold, blank))
+            except ValueError as error:
+                if not changed:
+                    raise
+                trials.append(replace(blank, failure=f"{type(error).__name__}: {error}"))
         return trials
+
+    def _fit(
+        self, model: Any, X: Any, y: Any, fit_params: Mapping[str, Any], fold: Fold, blank: Trial
+    ) -> Trial:
+        validation = self.rows(fold.validation)
+        began = time.perf_counter()
+        model = clone(model).fit(X, y, **fit_params)
+        fitted = time.perf_counter()
+        if hasattr(model, "predict_proba"):
+            trial = replace(blank, proba=model.predict_proba(validation[0]))
+        else:
+            trial = replace(blank, score=self.score(model, *validation))
+        return replace(trial, fit_time=fitted - began, score_time=time.perf_counter() - fitted)
 
     def score(self, model: Any, X: Any, y: np.ndarray, fit_params: Mapping[str, Any]) -> float:
         """A model's score on the result of `rows`, weighted as its training was."""

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification
 from sklearn.dummy import DummyClassifier
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import FitFailedWarning, NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.metrics import average_precision_score
@@ -25,8 +25,9 @@ from sklearn.model_selection import (
 )
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -189,6 +190,40 @@ def test_ties_go_to_less_resampling():
     assert (fitted.best_method_, fitted.best_multiplier_) == ("over", 1.5)
 
 
+def test_a_candidate_that_leaves_too_few_rows_loses_and_the_search_goes_on():
+    with pytest.warns(FitFailedWarning, match="1 of 7 .* 'under' at multiplier 7: .*n_neighbors"):
+        fitted = search(KNeighborsClassifier(41), scoring="neg_log_loss").fit(X, y)
+    assert np.flatnonzero(np.isnan(scores(fitted))).tolist() == [2]
+    assert fitted.cv_results_["rank_test_score"][2] == 7
+    assert fitted.best_score_ == np.nanmax(scores(fitted))
+    assert fitted.plot(Figure().subplots()).lines
+
+
+@pytest.mark.parametrize("form", [np.array, pd.DataFrame])
+def test_an_estimator_that_changes_its_rows_does_not_spoil_the_next(form):
+    def found(copy):
+        model = make_pipeline(StandardScaler(copy=copy), KNeighborsClassifier())
+        grid = {"kneighborsclassifier__n_neighbors": [3, 9]}
+        return scores(search(model, param_grid=grid).fit(form(X * 5 + 20), y))
+
+    assert found(copy=False) == pytest.approx(found(copy=True))
+
+
+def test_a_faulty_scorer_stops_the_search_at_its_first_fit(spy):
+    estimator, calls = spy
+    with pytest.raises(ValueError, match="pos_label"):
+        search(estimator, scoring="f1").fit(X, np.where(y, "fraud", "ok"))
+    assert len(calls) == 1
+
+
+def test_score_refuses_labels_that_are_not_for_these_rows():
+    fitted = search(methods=["none"]).fit(X, y)
+    with pytest.raises(ValueError, match="inconsistent numbers of samples"):
+        fitted.score(X[:100], y)
+    with pytest.raises(ValueError, match=r"labels \{'0', '1'\}, but .* fitted on \{0, 1\}"):
+        fitted.score(X, y.astype(str))
+
+
 def test_the_best_is_refitted_on_all_rows():
     fitted = search(methods=["over"], multipliers=[3]).fit(X, y)
     assert fitted.best_estimator_.class_count_.tolist() == [210, 90]
@@ -269,6 +304,12 @@ def test_pipelines_get_their_own_kind_of_rows():
             "has 30 rows, but none is among the 4 validation rows of fold",
         ),
         ({"cv": [(y == 0, y == 1)]}, ValueError, "none is among the 210 training rows of fold 1"),
+        ({"cv": [(y >= 0, y >= 0)]}, ValueError, "trains on 240 of its 240 validation rows"),
+        (
+            {"estimator": GaussianNB(var_smoothing=-1e-12), "methods": ["over"]},
+            ValueError,
+            "every candidate failed.*var_smoothing",
+        ),
         ({"cv": 1}, ValueError, "cv must be a whole number of at least 2"),
         ({"cv": iter([])}, ValueError, "no folds"),
         ({"methods": ["SMOTE"]}, ValueError, "one of {'none', 'under', 'over', 'smote'}"),

@@ -57,6 +57,33 @@ def test_scorers_see_the_corrected_probabilities(scoring):
     assert search.best_score_ == pytest.approx(search.score(X[NEW], y[NEW]), abs=0.03)
 
 
+def test_a_folds_labels_do_not_shape_the_probabilities_that_it_is_scored_on():
+    rows = np.arange(900).reshape(3, -1)
+    seen = []
+
+    def scorer(model, X, y):
+        if (X[0] == first_row).all():
+            seen.append(model.predict_proba(X))
+        return 0
+
+    first_row, options = X[rows[1, 0]], {"methods": ["over"], "multipliers": [3], "random_state": 0}
+    cv = [(rows[0], rows[1]), (rows[0], rows[2])]
+    search = ResamplingSearchCV(LogisticRegression(), cv=cv, scoring=scorer, **options)
+    labels = y[:900].copy()
+    search.fit(X[:900], labels)
+    before = seen[-1]
+    labels[rows[1]] = labels[rows[1]][::-1]
+    search.fit(X[:900], labels)
+    assert (seen[-1] == before).all()
+
+
+def test_a_single_fold_is_still_corrected():
+    cv, options = [(np.arange(1000), np.arange(1000, 2000))], {"scoring": "neg_brier_score"}
+    options |= {"methods": ["under"], "multipliers": ["balance"], "random_state": 0}
+    search = ResamplingSearchCV(LogisticRegression(), cv=cv, **options).fit(X[OLD], y[OLD])
+    assert search.best_score_ == pytest.approx(search.score(X[NEW], y[NEW]), abs=0.02)
+
+
 def test_without_resampling_the_probabilities_are_the_estimators_own():
     own = LogisticRegression().fit(X[OLD], y[OLD]).predict_proba(X[NEW])
     assert (balanced(LogisticRegression(), "none").predict_proba(X[NEW]) == own).all()
