@@ -45,6 +45,10 @@ class AveragePrecision:
             scores = model.predict_proba(X)
         elif (scores := model.decision_function(X)).ndim == 1:
             scores = np.column_stack([-scores, scores])
+        elif any(
+            k.endswith("function_shape") and v == "ovo" for k, v in model.get_params().items()
+        ):
+            raise ValueError("average precision needs a score for each class, not for each pair")
         y = np.asarray(y).ravel()
         each = [
             average_precision(y == label, scores[:, column], sample_weight)

@@ -351,3 +351,9 @@ def test_the_plot_shows_each_method_at_its_best_setting():
     assert lines["smote"].tolist() == [[3.5, best["smote", 2]], [1, best["smote", 7]]]
     assert lines["no resampling"].tolist() == [[7, best["none", 1]]]
     assert lines["best"][0, 1] == fitted.best_score_
+
+
+def test_scores_for_pairs_of_classes_are_refused():
+    X, y = np.random.default_rng(0).normal(size=(90, 2)), np.repeat([0, 1, 2], [50, 25, 15])
+    with pytest.raises(ValueError, match="not for each pair"):
+        ResamplingSearchCV(SVC(decision_function_shape="ovo"), cv=3).fit(X, y)
