@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NoReturn
 
 from streamsample.core.labels import Label
 from streamsample.service import scoring
@@ -109,7 +109,7 @@ class Learner:
             else:
                 self._scorer.learn_one(x, y)
         except DATA_ERRORS as error:
-            raise BadEvent(f"the model raised {error!r:.200}") from error
+            _blame_event(error)
         self.counters.learned += 1
 
     def _learn_default(self, x: Features) -> None:
@@ -124,7 +124,7 @@ class Learner:
         try:
             decision, probabilities = scoring.predict_both(self._scorer, x)
         except DATA_ERRORS as error:
-            raise BadEvent(f"the model raised {error!r:.200}") from error
+            _blame_event(error)
         self.counters.scored += 1
         spelled = self._classes.known.get  # river's binary models answer True for the class 1
         probabilities = {spelled(label, label): p for label, p in probabilities.items()}
@@ -139,6 +139,14 @@ class Learner:
         for label in list(islice(self._classes.known, 10)) or [True]:
             understudy.learn_one(dict(x), label)
         understudy.predict_one(dict(x))  # a model that stores events fails only here
+
+
+def _blame_event(error: Exception) -> NoReturn:
+    # A model that lacks an attribute of its own is broken, as after an upgrade of river. Behind a
+    # sampler it would fail on the kept events alone, too few in a row to stop the loop.
+    if isinstance(error, AttributeError) and type(error.obj).__module__ != "builtins":
+        raise error
+    raise BadEvent(f"the model raised {error!r:.200}") from error
 
 
 def _is_empty(x: Features | None) -> bool:

@@ -188,6 +188,15 @@ def test_an_error_from_the_model_about_one_event_rejects_it():
     assert result.rejected == sum(event["b"] == 0 for event in GOOD) > 0
 
 
+def test_a_missing_attribute_is_the_events_fault_only_if_a_value_lacks_it():
+    lengths = compose.FuncTransformer(lambda x: {"n": len(x["name"].strip())}) | logistic()
+    assert run(lengths, [{"name": 5, "y": 0}]).rejected == 1
+    stale = Recorder()  # as a model is that another version of its library has pickled
+    del stale.counts
+    with pytest.raises(AttributeError, match="counts"):
+        run(stale, GOOD)
+
+
 def test_parse_reshapes_skips_and_may_fail():
     def parse(message):
         return None if message == "ping" else {**message["data"], "y": message["fraud"]}
@@ -215,7 +224,7 @@ def test_a_wrong_set_up_skips_no_event_once_it_is_put_right(n, checkpoint, caplo
             TooManyRejections, match=r"1,000 .* item 999: no label in field 'fraud'"
         ):
             run(Recorder(), events, label="fraud", **options)
-    assert run(Recorder(), events, **options).learned == n
+    assert run(Recorder(), events, checkpoint=checkpoint).learned == n
 
 
 def test_a_restart_with_a_wrong_set_up_skips_no_event_either(checkpoint):

@@ -41,7 +41,7 @@ def victim(job, args, events_first, in_a_write, ready):
 
     if in_a_write:
         os.fsync = sync
-    job(*args, parse=parse)
+    job(*args, parse=parse, checkpoint_every=40)
 
 
 def kill_repeatedly(job, checkpoint, *args):
@@ -61,7 +61,7 @@ def kill_repeatedly(job, checkpoint, *args):
 
 def from_file(checkpoint, file, scores, **options):
     join = Join(max_age=100, default_label=0)
-    options |= {"checkpoint": checkpoint, "checkpoint_every": 40, "scores": scores}
+    options |= {"checkpoint": checkpoint, "scores": scores}
     return run(fraud_model(), JsonLines(file), id="id", join=join, **options)
 
 
@@ -84,7 +84,7 @@ def test_from_a_file_the_model_ends_as_if_it_had_never_been_killed(checkpoint, f
 
 
 def from_kafka(checkpoint, source, id, **options):
-    options |= {"checkpoint": checkpoint, "checkpoint_every": 40, "scores": lambda score: None}
+    options |= {"checkpoint": checkpoint, "scores": lambda score: None}
     return run(Recorder(), source, id=id, **options)
 
 
