@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamsample.batch.containers import Container
-from streamsample.batch.containers.values import factorize
+from streamsample.core.codes import factorize
 from streamsample.core.labels import MAX_CLASSES, Label, is_missing
 
 

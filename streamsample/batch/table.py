@@ -64,7 +64,7 @@ class Table:
                     f"categorical_features is a mask of {len(features)}, but X has {width} columns"
                 )
             return frozenset(np.flatnonzero(features).tolist())
-        return frozenset(map(self._position, features))
+        return frozenset(position for feature in features for position in self._positions(feature))
 
     def check_finite(self, categorical: frozenset[int]) -> None:
         """Refuse a value from which no distance can be measured."""
@@ -106,12 +106,12 @@ class Table:
 
         return self.remember(("surroundings", label, k, categorical), search)
 
-    def _position(self, feature: Any) -> int:
+    def _positions(self, feature: Any) -> list[int]:
         width, names = self.X.shape[1], [] if self.X.names is None else list(self.X.names)
         if isinstance(feature, Integral):
             if -width <= int(feature) < width:
-                return int(feature) % width
+                return [int(feature) % width]
         elif feature in names:
-            return names.index(feature)
+            return [position for position, name in enumerate(names) if name == feature]
         known = f"columns {list_labels(names)}" if names else f"{width} columns without names"
         raise ValueError(f"categorical_features has {feature!r}, but X has {known}")

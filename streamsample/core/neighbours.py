@@ -28,7 +28,7 @@ def neighbours(points: Points, k: int, rows: np.ndarray | None = None) -> np.nda
     """
     if rows is not None and len(rows) > 0.6 * len(points):
         return neighbours(points, k)[rows]  # among all points, each distance serves twice
-    found = nearest(points, points if rows is None else points[rows], k + 1)
+    found = nearest(points, points if rows is None else points[rows], int(k) + 1)
     own = found == (np.arange(len(points)) if rows is None else rows)[:, None]
     if np.count_nonzero(own) < len(own):
         own[~own.any(axis=1), -1] = True  # crowded out by its own duplicates
@@ -37,6 +37,7 @@ def neighbours(points: Points, k: int, rows: np.ndarray | None = None) -> np.nda
 
 def nearest(references: Points, queries: Points, k: int) -> np.ndarray:
     """The `k` nearest references of each query, in order of position."""
+    k = int(k)  # a numpy integer could overflow in the estimates of cost
     if k >= len(references) or not len(queries):
         return np.tile(np.arange(min(k, len(references))), (len(queries), 1))
     if min(len(references), len(queries)) > 2000:
@@ -67,7 +68,8 @@ def _search(references: Points, queries: Points, k: int) -> np.ndarray:
         if answered.all():
             return found
         left, queries = left[~answered], queries[~answered]
-    scan = references.sparse is not None or _is_small(references, queries)
+    fits_tree = references.sparse is None and references.dense.shape[1] > 0
+    scan = not fits_tree or _is_small(references, queries)
     found[left] = (_by_scan if scan else _by_tree)(references, queries, k)
     return found
 
@@ -169,10 +171,9 @@ def _stand_ins(points: Points, k: int) -> np.ndarray:
     surplus = np.flatnonzero(ordered[k:] == ordered[:-k]) + k
     if len(surplus):
         order = np.argsort(keys, kind="stable")
-        rows, firsts = order[surplus], order[np.searchsorted(ordered, ordered[surplus])]
+        rows, starts = order[surplus], np.searchsorted(ordered, ordered[surplus])
         same = np.ones(len(rows), bool)
         for copy in range(k):  # equal keys only suggest equal points
-            earlier = order[np.searchsorted(ordered, ordered[surplus]) + copy]
-            same &= squared_distances(points, rows, points, earlier) == 0
-        stand_in[rows[same]] = firsts[same]
+            same &= squared_distances(points, rows, points, order[starts + copy]) == 0
+        stand_in[rows[same]] = order[starts[same]]
     return stand_in

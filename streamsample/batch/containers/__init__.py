@@ -11,10 +11,12 @@ import numpy as np
 from scipy.sparse import issparse
 
 from streamsample.batch.containers.arrays import Array
+from streamsample.batch.containers.arrow import ArrowArray, ArrowTable
 from streamsample.batch.containers.base import Container
-from streamsample.batch.containers.frames import ArrowArray, Frame
+from streamsample.batch.containers.frames import Column
 from streamsample.batch.containers.lists import Rows
 from streamsample.batch.containers.pandas import PandasArray, PandasFrame
+from streamsample.batch.containers.polars import PolarsFrame
 from streamsample.batch.containers.sparse import Sparse
 
 __all__ = ["Container", "wrap"]
@@ -40,12 +42,17 @@ def _container(data: Any, name: str) -> Container:
             return PandasFrame(data)
         if isinstance(data, pandas.Index | pandas.api.extensions.ExtensionArray):
             return PandasArray(data)
-    if (pyarrow := sys.modules.get("pyarrow")) and isinstance(data, pyarrow.Array):
-        return ArrowArray(nw.from_native(pyarrow.chunked_array([data]), series_only=True))
-    frame = nw.from_native(data, allow_series=True, pass_through=True)
-    if isinstance(frame, nw.DataFrame | nw.Series):
-        return Frame(frame)
-    if isinstance(frame, nw.LazyFrame):
+    if polars := sys.modules.get("polars"):
+        if isinstance(data, polars.DataFrame):
+            return PolarsFrame(data)
+        if isinstance(data, polars.Series):
+            return Column(data)
+    if arrow := sys.modules.get("pyarrow"):
+        if isinstance(data, arrow.Table | arrow.RecordBatch):
+            return ArrowTable(data)
+        if isinstance(data, arrow.Array | arrow.ChunkedArray):
+            return ArrowArray(data)
+    if isinstance(nw.from_native(data, pass_through=True), nw.LazyFrame):
         raise TypeError(f"{name} is a lazy frame: collect it first")
     if not isinstance(data, Mapping | Set) and (array := np.asarray(data)).ndim:
         return Array(array)

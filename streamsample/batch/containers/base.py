@@ -23,7 +23,10 @@ class Block:
 
 
 class Container(ABC):
-    """Rows in the form that the user gave them. Columns go by position."""
+    """Rows in the form that the user gave them. Columns go by position.
+
+    Only rows of two dimensions need `blend`, `blocks` and `floats`.
+    """
 
     shape: tuple[int, ...]
     names: Sequence[Any] | None = None
@@ -33,17 +36,17 @@ class Container(ABC):
     def take(self, plan: Plan) -> Any:
         """The rows of a plan without partners, in the user's form."""
 
-    @abstractmethod
     def blend(self, plan: Plan, categorical: frozenset[int]) -> Any:
         """The rows of a plan with partners, in the user's form."""
+        raise NotImplementedError
 
-    @abstractmethod
     def blocks(self, rows: np.ndarray | None, categorical: frozenset[int]) -> Iterator[Block]:
         """Every column of `rows`, or of all rows, for measuring distances."""
+        raise NotImplementedError
 
-    @abstractmethod
     def floats(self) -> Iterator[tuple[Sequence[int], Any]]:
         """The columns that could hold an infinite value: positions, and a 2-D array or matrix."""
+        raise NotImplementedError
 
     @abstractmethod
     def to_numpy(self) -> np.ndarray:

@@ -1,8 +1,9 @@
-"""polars frames, Arrow tables and their series, through narwhals."""
+"""What polars and Arrow share. narwhals reads their dtypes and works on single columns."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,137 +17,166 @@ from streamsample.batch.plan import Plan
 from streamsample.core.labels import Label
 from streamsample.core.threads import spans
 
-_NUMBERS = (
-    *(nw.Float64, nw.Float32, nw.Int64, nw.Int32, nw.Int16, nw.Int8),
-    *(nw.UInt64, nw.UInt32, nw.UInt16, nw.UInt8),
-)
+_INTEGERS = (nw.Int64, nw.Int32, nw.Int16, nw.Int8, nw.UInt64, nw.UInt32, nw.UInt16, nw.UInt8)
 _TICKS: dict[Any, Any] = {nw.Datetime: nw.Int64, nw.Duration: nw.Int64, nw.Date: nw.Int32}
 _TEXTS = (nw.String, nw.Categorical, nw.Enum)
 _SLAB = 2**22  # values converted at a time
 
 
 class Frame(Container):
-    """A frame or a series. Rows that all stay share their memory with the input."""
+    """A table of immutable columns. Rows that all stay share their memory with the input.
 
-    def __init__(self, frame: Any) -> None:
-        self.frame, self.shape = frame, frame.shape
-        self.is_series = isinstance(frame, nw.Series)
-        self.names = None if self.is_series else frame.columns
+    Whole tables go through their own library, since narwhals would visit each column in Python.
+    """
+
+    def __init__(self, table: Any, names: list[str], kinds: Iterable[Hashable]) -> None:
+        """Columns whose `kinds` are equal have dtypes of one class."""
+        self.table, self.shape, self.names, self._kinds = table, table.shape, names, kinds
         self._read: dict[tuple[int, ...], np.ndarray] = {}
 
     def take(self, plan: Plan) -> Any:
-        if self.is_series or plan.kept is not None:
-            return self.frame[plan.sources()].to_native()
-        return _stack(self.frame, self.frame[plan.source])
+        if plan.kept is None:
+            return self._stack([self.table, self._rows(self.table, plan.source)])
+        return self._stack([self._rows(self.table, plan.sources())])
 
     def blend(self, plan: Plan, categorical: frozenset[int]) -> Any:
         rows, new = plan.among_parents()
-        parts: list[Any] = []
-        copied = []
+        columns: dict[int, Any] = {}
         for dtype, positions in self._groups(categorical):
-            if dtype not in _NUMBERS and dtype not in _TICKS:
-                copied += positions
-            elif dtype in _NUMBERS and not np.isnan(values := self._numbers(positions, rows)).any():
-                names, backend = self._names(positions), self.frame.implementation
-                parts.append(nw.from_numpy(filled(values, new), names, backend=backend))
+            if (values := self._complete(dtype, positions, rows)) is not None:
+                made = self._split(filled(values, new))
+            elif _is_number(dtype) or dtype in _TICKS:
+                parents = self._narwhals(positions, rows).iter_columns()
+                made = [_blend_column(column, new) for column in parents]
             else:
-                columns = self._select(positions)[rows].iter_columns()
-                parts += [_blend_column(column, new) for column in columns]
-        if copied:
-            parts.append(self._select(sorted(copied))[plan.copying_nearer().source])
-        added = parts[0] if len(parts) == 1 else nw.concat(parts, how="horizontal")
-        if added.columns != self.names:
-            added = added[:, list(map(added.columns.index, self.names or []))]
-        return _stack(self.frame if plan.kept is None else self.frame[plan.kept], added)
+                nearer = self._narwhals(positions, plan.copying_nearer().source)
+                made = [column.to_native() for column in nearer.iter_columns()]
+            columns.update(zip(positions, made, strict=True))
+        added = self._join([columns[position] for position in range(self.shape[1])])
+        kept = self.table if plan.kept is None else self._rows(self.table, plan.kept)
+        return self._stack([kept, added])
 
     def blocks(self, rows: np.ndarray | None, categorical: frozenset[int]) -> Iterator[Block]:
         for dtype, positions in self._groups(categorical):
-            if dtype in _NUMBERS:
+            if _is_number(dtype):
                 yield Block("number", self._numbers(positions, rows))
                 continue
-            group = self._select(positions) if rows is None else self._select(positions)[rows]
+            group = self._narwhals(positions, rows)
             if dtype in _TICKS:
                 yield Block("time", group.select(nw.all().cast(_TICKS[dtype])).to_numpy())
-            elif dtype is not None and (dtype is nw.Boolean or dtype.is_numeric()):
+            elif dtype is nw.Boolean or dtype.is_numeric():
                 yield Block("number", group.select(nw.all().cast(nw.Float64)).to_numpy())
             else:
                 yield from map(_category_block, group.iter_columns())
 
     def floats(self) -> Iterator[tuple[Sequence[int], Any]]:
-        for dtype, positions in self._groups(frozenset()):
+        for dtype, positions in self._by_dtype:
             if dtype.is_float():
                 for span in spans(len(positions), _SLAB // self.shape[0]):
                     yield positions[span], self._numbers(positions[span], None)
 
     def to_numpy(self) -> np.ndarray:
-        if self.is_series and self.frame.null_count():
-            return np.fromiter(self.frame.to_list(), object)
-        return self.frame.to_numpy()
+        return nw.from_native(self.table).to_numpy()
 
-    def factorize(self) -> tuple[list[Label], np.ndarray] | None:
-        if self.is_series and self.frame.dtype in _TEXTS and not self.frame.null_count():
-            return _factorize_texts(self.frame)
-        return None
+    @abstractmethod
+    def _rows(self, table: Any, rows: np.ndarray) -> Any:
+        """Some rows of a table."""
+
+    @abstractmethod
+    def _columns(self, positions: list[int]) -> Any:
+        """Some columns, as a table."""
+
+    @abstractmethod
+    def _matrix(self, table: Any) -> np.ndarray:
+        """Numbers of one dtype, laid out by column. Any null makes them floats, with NaN."""
+
+    @abstractmethod
+    def _split(self, values: np.ndarray) -> list[Any]:
+        """The columns of a matrix."""
+
+    @abstractmethod
+    def _join(self, columns: list[Any]) -> Any:
+        """A table with this one's schema."""
+
+    @abstractmethod
+    def _stack(self, tables: list[Any]) -> Any:
+        """Tables one below the other, in the user's form."""
 
     @cached_property
-    def _dtypes(self) -> list[Any]:
-        return [type(dtype) for dtype in self.frame.schema.values()]
+    def _by_dtype(self) -> list[tuple[Any, list[int]]]:
+        groups: dict[Hashable, list[int]] = {}
+        for position, kind in enumerate(self._kinds):
+            groups.setdefault(kind, []).append(position)
+        firsts = self._narwhals([positions[0] for positions in groups.values()], None)
+        return list(zip(map(type, firsts.schema.dtypes()), groups.values(), strict=True))
 
     def _groups(self, categorical: frozenset[int]) -> Iterator[tuple[Any, list[int]]]:
-        """Positions by dtype, which is None for the columns named as categorical."""
-        groups: dict[Any, list[int]] = {}
-        for position, dtype in enumerate(self._dtypes):
-            groups.setdefault(None if position in categorical else dtype, []).append(position)
-        return iter(groups.items())
+        """Positions by dtype, which is Object for the columns named as categorical."""
+        for dtype, positions in self._by_dtype:
+            if others := [position for position in positions if position not in categorical]:
+                yield dtype, others
+        if categorical:
+            yield nw.Object, sorted(categorical)
 
-    def _names(self, positions: list[int]) -> list[str]:
-        assert self.names is not None
-        return [self.names[position] for position in positions]
+    def _select(self, positions: list[int], rows: np.ndarray | None) -> Any:
+        table = self.table if len(positions) == self.shape[1] else self._columns(positions)
+        return table if rows is None else self._rows(table, rows)
 
-    def _select(self, positions: list[int]) -> Any:
-        return self.frame if len(positions) == self.shape[1] else self.frame[:, positions]
+    def _narwhals(self, positions: list[int], rows: np.ndarray | None) -> Any:
+        return nw.from_native(self._select(positions, rows))
 
     def _numbers(self, positions: list[int], rows: np.ndarray | None) -> np.ndarray:
-        """Columns of one dtype, with NaN for null. A small frame is converted only once."""
+        """Columns of one dtype as a matrix. A small table is converted only once."""
         if self.shape[0] * self.shape[1] > _SLAB:
-            group = self._select(positions)
-            return _by_column(group if rows is None else group[rows])
+            return self._matrix(self._select(positions, rows))
         if (key := tuple(positions)) not in self._read:
-            self._read[key] = _by_column(self._select(positions))
+            self._read[key] = self._matrix(self._select(positions, None))
         return self._read[key] if rows is None else gather(self._read[key], rows)
 
+    def _complete(self, dtype: Any, positions: list[int], rows: np.ndarray) -> np.ndarray | None:
+        """The columns as a matrix of their own dtype, if they are numbers and none is missing."""
+        if not _is_number(dtype):
+            return None
+        values = self._numbers(positions, rows)
+        # Integers come as floats even if their only null is in another row.
+        lossy = values.dtype.kind == "f" and (dtype in _INTEGERS or np.isnan(values).any())
+        return None if lossy else values
 
-class ArrowArray(Frame):
-    """A plain Arrow array, which narwhals only knows in chunks."""
+
+class Column(Container):
+    """A series."""
+
+    def __init__(self, series: Any) -> None:
+        self.series, self.shape = nw.from_native(series, series_only=True), (len(series),)
 
     def take(self, plan: Plan) -> Any:
-        return super().take(plan).combine_chunks()
+        return self.series[plan.sources()].to_native()
+
+    def to_numpy(self) -> np.ndarray:
+        if self.series.null_count():
+            return np.fromiter(self.series.to_list(), object)
+        return self.series.to_numpy()
+
+    def factorize(self) -> tuple[list[Label], np.ndarray] | None:
+        if self.series.dtype in _TEXTS and not self.series.null_count():
+            return _factorize_texts(self.series)
+        return None
 
 
-def _by_column(frame: Any) -> np.ndarray:
-    if frame.implementation.is_pyarrow():  # narwhals would lay it out by row
-        return np.array([column.to_numpy() for column in frame.to_native().columns]).T
-    return np.asfortranarray(frame.to_numpy())
+def _is_number(dtype: Any) -> bool:
+    """Whether numpy has this dtype of number."""
+    return dtype.is_float() or dtype in _INTEGERS
 
 
 def _blend_column(column: Any, plan: Plan) -> Any:
-    """New rows for a column of times, or of numbers with nulls, as a frame."""
+    """New rows for a column of times, or of numbers with nulls."""
     numbers = column.cast(_TICKS.get(type(column.dtype), column.dtype))
     missing = column.is_null().to_numpy()
     plan = plan.avoiding(missing)
     values = filled(numbers.fill_null(0).to_numpy(), plan)
     columns = {"value": values, "present": ~missing[plan.source]}
     new = nw.from_dict(columns, backend=column.implementation)
-    return new.select(nw.when("present").then("value").cast(column.dtype).alias(column.name))
-
-
-def _stack(old: Any, new: Any) -> Any:
-    if not old.implementation.is_pyarrow():
-        return nw.concat([old, new]).to_native()
-    # narwhals has no name for a field's nullability or metadata.
-    top, bottom = old.to_native(), new.to_native()
-    bottom = bottom if bottom.schema == top.schema else bottom.cast(top.schema)
-    return nw.get_native_namespace(old).concat_tables([top, bottom])
+    return new.select(nw.when("present").then("value").cast(column.dtype))["value"].to_native()
 
 
 def _factorize_texts(column: Any) -> tuple[list[Label], np.ndarray]:

@@ -59,7 +59,8 @@ class Rows(Container):
                     raise ValueError(f"row 0 has {width} values, but row {position} is {row!r:.80}")
         if isinstance(self.rows[0], np.ndarray):
             return Array(np.array(self.rows))
-        if set(map(type, self.rows[0])) == {float}:
+        # NaN does not show that a column is of floats: it also marks gaps among whole numbers.
+        if all(type(value) is float and value == value for value in self.rows[0]):
             with suppress(struct.error):  # unlike numpy, struct takes neither text nor None
                 packed = b"".join(starmap(struct.Struct(f"{width}d").pack, self.rows))
                 return Array(np.frombuffer(packed).reshape(self.shape))

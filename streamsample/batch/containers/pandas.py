@@ -7,12 +7,11 @@ from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 
+from streamsample.batch.containers.arrow import ArrowTable
 from streamsample.batch.containers.base import Block, Container
 from streamsample.batch.containers.filling import fill, filled
-from streamsample.batch.containers.frames import Frame
 from streamsample.batch.containers.values import Objects, array_blocks, object_floats
 from streamsample.batch.plan import Plan
 from streamsample.core.labels import Label
@@ -25,6 +24,8 @@ class PandasFrame(Container):
 
     def __init__(self, frame: Any) -> None:
         self.pandas = sys.modules["pandas"]
+        if not frame.flags.allows_duplicate_labels:  # copies have them until they are renumbered
+            frame = frame.set_flags(allows_duplicate_labels=True)
         self.frame, self.shape = frame, frame.shape
         self.names = frame.columns if frame.ndim == 2 else None
         self._read: dict[tuple[int, ...], list[tuple[slice, np.ndarray]]] = {}
@@ -209,7 +210,9 @@ class PandasArray(PandasFrame):
     """An index, or an array of one of pandas' own dtypes."""
 
     def __init__(self, array: Any) -> None:
-        super().__init__(sys.modules["pandas"].Series(array))
+        pandas = sys.modules["pandas"]
+        flat = array.to_flat_index() if isinstance(array, pandas.Index) else array
+        super().__init__(pandas.Series(flat))
         self.array = array
 
     def take(self, plan: Plan) -> Any:
@@ -233,6 +236,6 @@ def _is_object(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind == "O"
 
 
-def _as_arrow(column: Any) -> Frame:
+def _as_arrow(column: Any) -> ArrowTable:
     pyarrow = sys.modules["pyarrow"]
-    return Frame(nw.from_native(pyarrow.table({"column": pyarrow.array(column.array)})))
+    return ArrowTable(pyarrow.table({"column": pyarrow.array(column.array)}))

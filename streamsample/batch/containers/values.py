@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from itertools import starmap
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,10 @@ from streamsample.batch.containers.base import Block
 from streamsample.batch.containers.filling import filled
 from streamsample.batch.plan import Plan
 from streamsample.core.codes import factorize
+from streamsample.core.interpolation import between
 from streamsample.core.labels import is_missing
+
+_MICROSECONDS, _TICK = np.dtype("m8[us]"), timedelta(microseconds=1)
 
 
 def category_block(values: np.ndarray) -> Block:
@@ -36,7 +41,7 @@ def array_blocks(values: np.ndarray, categorical: bool) -> Iterator[Block]:
 
 
 class Objects:
-    """A column of Python objects, which are numbers or dates if all present ones are."""
+    """A column of Python objects, which are numbers or times if all present ones are."""
 
     def __init__(self, values: np.ndarray, categorical: bool = False) -> None:
         self.values = values
@@ -57,20 +62,32 @@ class Objects:
         if self.dtype is not None and self.blends:
             partner, _ = plan.blend
             both = ~(self.missing[plan.source] | self.missing[partner])
-            column[plan.n_kept :][both] = filled(self._numbers(), plan.only_new(both)).astype(
-                object
-            )
+            column[plan.n_kept :][both] = self._blended(plan.only_new(both))
         return column
+
+    def _blended(self, plan: Plan) -> np.ndarray:
+        if self.dtype != _MICROSECONDS:
+            return filled(self._numbers(), plan).astype(object)
+        # Their own arithmetic keeps the class, zone and resolution that numpy would lose.
+        partner, fraction = plan.blend
+        parents = zip(
+            self.values[plan.source], self.values[partner], fraction.tolist(), strict=True
+        )
+        return np.fromiter(starmap(_time_between, parents), object)
 
     def _infer(self) -> np.dtype | None:
         types = set(map(type, self.values))
+        if np.ndarray in types:
+            return None
         self.missing = np.zeros(len(self.values), bool)
         if not types <= {int, bool, float}:
             self.missing = np.fromiter(map(is_missing, self.values), bool)
         elif float in types:
             self.missing = self.values != self.values
+        present = self.values
         if self.missing.any():
-            types = set(map(type, self.values[~self.missing]))
+            present = self.values[~self.missing]
+            types = set(map(type, present))
 
         def all_are(*kinds: type) -> bool:
             return bool(types) and all(issubclass(kind, kinds) for kind in types)
@@ -78,20 +95,22 @@ class Objects:
         # Booleans and decimals count in distances, but a blend would not be of their type.
         self.blends = not types & {bool, np.bool_, Decimal}
         if all_are(int, np.integer):
-            present = self.values[~self.missing]
-            return (
-                np.dtype(np.int64) if -(2**63) <= present.min() <= present.max() < 2**63 else None
-            )
+            fits = -(2**63) <= present.min() <= present.max() < 2**63
+            return np.dtype(np.int64) if fits else None
         if all_are(int, float, np.integer, np.floating, np.bool_, Decimal):
             return np.dtype(float)
-        if types == {datetime} and any(value.tzinfo for value in self.values[~self.missing]):
-            return None
-        times = {date: "M8[D]", datetime: "M8[us]", timedelta: "m8[us]"}
-        return np.dtype(times[kind]) if len(types) == 1 and (kind := types.pop()) in times else None
+        if all_are(datetime):  # times with and without a zone cannot be compared
+            return _MICROSECONDS if len({value.tzinfo is None for value in present}) == 1 else None
+        if all_are(timedelta):
+            return _MICROSECONDS
+        return np.dtype("M8[D]") if types == {date} else None
 
     def _numbers(self) -> np.ndarray:
-        numbers = np.zeros(len(self.values), self.dtype)
-        numbers[~self.missing] = self.values[~self.missing]
+        numbers, present = np.zeros(len(self.values), self.dtype), self.values[~self.missing]
+        if self.dtype == _MICROSECONDS:
+            origin = _in_utc(present[0])
+            present = np.fromiter(((value - origin) // _TICK for value in present), np.int64)
+        numbers[~self.missing] = present
         return numbers
 
 
@@ -100,3 +119,13 @@ def object_floats(position: int, values: np.ndarray) -> Iterator[tuple[Sequence[
     column = Objects(values)
     if column.dtype is not None and column.dtype.kind == "f":
         yield [position], column.block(None).values
+
+
+def _time_between(source: Any, partner: Any, fraction: float) -> Any:
+    time = between(_in_utc(source), partner, fraction)
+    return time.astimezone(source.tzinfo) if getattr(source, "tzinfo", None) else time
+
+
+def _in_utc(time: Any) -> Any:
+    """Within one zone, Python subtracts clock readings, and so ignores a change of the clocks."""
+    return time.astimezone(UTC) if getattr(time, "tzinfo", None) else time
