@@ -11,8 +11,8 @@ import numpy as np
 from streamsample.batch.amounts import named_classes
 from streamsample.batch.base import Sampler
 from streamsample.batch.classes import Classes
+from streamsample.batch.notices import warn
 from streamsample.batch.plan import Plan
-from streamsample.batch.smote import warn
 from streamsample.batch.table import Table
 from streamsample.core.labels import Label, unknown_label
 from streamsample.core.neighbours import neighbours

@@ -61,6 +61,8 @@ class Combined(AmountSampler):
         smote, cleaner = self._interpolator(), self._cleaner()
         if self.random_state is None and smote.random_state is not None:
             rng = generator(smote.random_state)
+        if getattr(cleaner, "random_state", 0) is None:
+            cleaner.set_params(random_state=rng)
         if getattr(cleaner, "categorical_features", None) is None:
             cleaner.set_params(categorical_features=smote.categorical_features)
         grown = smote._draw(table, quotas, rng)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from streamsample.batch.base import AmountSampler
+from streamsample.batch.notices import warn
 from streamsample.batch.plan import Plan
-from streamsample.batch.smote import warn
 from streamsample.batch.table import Table
 from streamsample.core.labels import Label
 from streamsample.core.neighbours import nearest

@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import inspect
-import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
-from itertools import takewhile
-from traceback import walk_stack
 from typing import Any
 
 import numpy as np
 
 from streamsample.batch.base import AmountSampler
 from streamsample.batch.draws import uses
+from streamsample.batch.notices import warn
 from streamsample.batch.plan import Plan
 from streamsample.batch.table import Table
 from streamsample.core.labels import Label
 from streamsample.core.targets import check_number
-
-
-class ResamplingWarning(UserWarning):
-    """A method could not work as published on this data, and says what it did instead."""
 
 
 class Interpolator(AmountSampler):
@@ -143,10 +136,3 @@ def warn_if_few(label: Label, count: int, k: int) -> None:
         rows = "1 row" if count == 1 else f"{count} rows"
         instead = "copies of it" if count == 1 else f"made with {count - 1}"
         warn(f"class {label!r} has {rows}, too few for {k} neighbours: new rows are {instead}")
-
-
-def warn(message: str) -> None:
-    """Tell the user what a method did instead, at the line of theirs that called it."""
-    names = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(inspect.currentframe()))
-    ours = sum(1 for _ in takewhile(lambda name: name.startswith("streamsample."), names))
-    warnings.warn(message, ResamplingWarning, stacklevel=ours + 1)

@@ -27,7 +27,7 @@ def row_quotas(
     {'a': 10, 'b': 15, 'c': 25}
     """
     for label in desired:
-        if desired[label] and label not in counts:
+        if label not in counts:
             raise unknown_label(label, counts, "the classes of y")
     for label, count in counts.items():
         if label not in desired:

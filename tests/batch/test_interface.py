@@ -17,7 +17,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import StandardScaler
 
-from streamsample.batch import SMOTE, RandomOverSampler, RandomUnderSampler
+from streamsample.batch import (
+    SMOTE,
+    OneSidedSelection,
+    RandomOverSampler,
+    RandomUnderSampler,
+    SMOTETomek,
+)
 from tests.batch.tables import RANDOM, SAMPLERS, make_table, seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamsample.batch.ResamplingWarning")
@@ -173,3 +179,25 @@ def test_an_infinite_value_is_located(value, convert, name):
 def test_rows_that_smote_cannot_read_are_explained(rows, message):
     with pytest.raises((TypeError, ValueError), match=message):
         SMOTE().fit_resample(rows, [0, 0, 1])
+
+
+@pytest.mark.parametrize(
+    "shares", [{1: 1, 2: 1, 3: 2}, {0: 0, 1: 1, 2: 1, 3: 0}, {-1: 1, 0: 1, 1: 2}]
+)
+def test_labels_that_bagging_renumbers_never_give_another_mix(shares):
+    rows, codes = make_table(60, 40, 20)
+    labels = np.array(sorted(shares)[-3:])[codes]
+    bagging = BalancedBaggingClassifier(sampler=RandomUnderSampler(desired_dist=shares))
+    with pytest.raises(ValueError, match="is not in the classes of y"):
+        bagging.fit(rows, labels)
+
+
+def test_a_narrow_numpy_integer_as_the_number_of_neighbours():
+    rows, labels = make_table(300, 200)
+    narrow, plain = (seeded(SMOTE, k_neighbors=k).fit(rows, labels) for k in (np.int8(127), 127))
+    assert np.array_equal(narrow.partner_indices_, plain.partner_indices_)
+
+
+def test_the_seed_of_a_combined_method_reaches_its_cleaner():
+    sampler = SMOTETomek(tomek=OneSidedSelection(), random_state=0)
+    assert len({sampler.fit(X, Y).sample_indices_.tobytes() for _ in range(4)}) == 1
