@@ -1,4 +1,4 @@
-"""Draw the README's picture: the trained mix under drift. Run ``python -m benchmarks.drift_plot``."""
+"""Draw the README's picture of the trained mix: ``python -m benchmarks.drift_plot``."""
 
 from pathlib import Path
 
