@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -29,7 +29,7 @@ class Frame(Container):
     Whole tables go through their own library, since narwhals would visit each column in Python.
     """
 
-    def __init__(self, table: Any, names: list[str], kinds: Iterable[Hashable]) -> None:
+    def __init__(self, table: Any, names: list[str], kinds: Sequence[Hashable]) -> None:
         """Columns whose `kinds` are equal have dtypes of one class."""
         self.table, self.shape, self.names, self._kinds = table, table.shape, names, kinds
         self._read: dict[tuple[int, ...], np.ndarray] = {}

@@ -16,7 +16,7 @@ class PolarsFrame(Frame):
 
     def __init__(self, frame: Any) -> None:
         self.polars = sys.modules["polars"]
-        super().__init__(frame, frame.columns, map(type, frame.dtypes))
+        super().__init__(frame, frame.columns, list(map(type, frame.dtypes)))
 
     def _rows(self, table: Any, rows: np.ndarray) -> Any:
         return table[rows]
