@@ -24,7 +24,7 @@ def take(values: Any, rows: np.ndarray) -> Any:
 
     Through narwhals, this would take longer than a model needs to learn the rows.
     """
-    if not isinstance(values, Sized):
+    if not hasattr(values, "__len__"):
         return values
     if hasattr(values, "reset_index"):  # pandas, where river would align on a repeated index
         return values.take(rows).reset_index(drop=True)
