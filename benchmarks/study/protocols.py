@@ -2,7 +2,7 @@
 
 The nested protocol holds out each of the ten folds in turn, and searches on the other nine. The
 model that leaves out folds i and j serves twice, as inner fold j of outer fold i and the reverse,
-and the outer models are those of the paper's protocol. So it takes 45 more fits, not 100.
+and the outer models are those of the paper's protocol. So it takes 45 more fits, not 90.
 """
 
 from itertools import combinations
