@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
-from streamsample.core.extras import require
+from streamsample.core.extras import axes
 from streamsample.core.labels import Label
 from streamsample.core.summary import align
 
@@ -116,7 +116,7 @@ class Comparison(Mapping[str, dict[str, Any]]):
 
         Like the other plots, it needs the ``plot`` extra and returns the matplotlib axes.
         """
-        ax, n_events = _axes(ax), len(self._truth)
+        ax, n_events = axes(ax), len(self._truth)
         windows = windows or int(np.clip(self._sizes.min() // 30, 1, 40))  # not too few for a share
         taken_at = np.append(np.arange(0, n_events + 1, self._snapshot_every), n_events)
         cuts = np.unique(np.linspace(0, len(taken_at) - 1, windows + 1).round().astype(int))
@@ -137,7 +137,7 @@ class Comparison(Mapping[str, dict[str, Any]]):
 
     def plot_precision_recall(self, ax: Any = None) -> Any:
         """Plot each model's precision against its recall, for the positive class."""
-        ax, lines = _axes(ax), {}
+        ax, lines = axes(ax), {}
         for name, run in self._runs.items():
             scores = np.nan_to_num(run.probas[:, self._shown])
             precision, recall, _ = metrics.precision_recall_curve(
@@ -149,7 +149,7 @@ class Comparison(Mapping[str, dict[str, Any]]):
 
     def plot_calibration(self, ax: Any = None) -> Any:
         """Plot how often the positive class came against its predicted probability, in log odds."""
-        ax, hits = _axes(ax), self._truth == self._shown
+        ax, hits = axes(ax), self._truth == self._shown
         edges = 1 / (1 + np.exp(-np.arange(-9.0, 6.0)))
         lines = {"perfect": ax.plot(edges, edges, ":", color="0.4")[0]}
         for name, run in self._runs.items():
@@ -166,10 +166,6 @@ class Comparison(Mapping[str, dict[str, Any]]):
             axis.set_ticks(ticks, list(map(str, ticks)))
         ax.minorticks_off()
         return _labelled(ax, lines, "predicted probability", "observed share")
-
-
-def _axes(ax: Any) -> Any:
-    return ax or require("matplotlib.pyplot", extra="plot").subplots(layout="constrained")[1]
 
 
 def _labelled(ax: Any, lines: dict[str, Any], xlabel: str, ylabel: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from streamsample.core.extras import require
+from streamsample.core.extras import axes
 from streamsample.core.labels import is_missing
 from streamsample.core.targets import check_number
 
@@ -62,8 +62,7 @@ class Profiles:
         if max_beta is None:
             max_beta = 1 + max(1.05 * (max(betas[-1] for betas, _ in curves.values()) - 1), 0.01)
         check_number(max_beta, "max_beta", at_least=_ROUNDING)
-        if ax is None:
-            ax = require("matplotlib.pyplot", extra="plot").subplots(layout="constrained")[1]
+        ax = axes(ax)
         for method, (betas, shares) in curves.items():
             style = {"label": str(method), **(styles or {}).get(method, {})}
             to_the_edge = np.append(betas, max(max_beta, betas[-1])), np.append(shares, shares[-1])

@@ -12,7 +12,7 @@ from sklearn.exceptions import FitFailedWarning
 
 from streamsample.batch.search.candidates import Candidate
 from streamsample.batch.search.trials import Trial
-from streamsample.core.extras import require
+from streamsample.core.extras import axes, require
 
 _DIGITS = 12  # means that agree this far differ only by the order of their sums
 
@@ -80,8 +80,7 @@ def _report_failures(candidates: Sequence[Candidate], trials: Sequence[Sequence[
 def plot_results(results: Mapping[str, Any], score_name: str, ax: Any) -> Any:
     """Draw each method's score, at its best setting, against the resulting imbalance ratio."""
     ticker = require("matplotlib.ticker", extra="plot")
-    if ax is None:
-        ax = require("matplotlib.pyplot", extra="plot").subplots(layout="constrained")[1]
+    ax = axes(ax)
     ratios, scores = results["imbalance_ratio"], results["mean_test_score"]
     order = results["rank_test_score"].argsort()
     for method in dict.fromkeys(results["method"]):
