@@ -51,11 +51,10 @@ def _members(cls, title, described):
     """The public methods and properties that we define. Shared ones are described only once."""
     lines, shared = [], {}
     for name in dir(cls):
-        owner = next(base for base in cls.__mro__ if name in vars(base))
-        if name.startswith("_") or not owner.__module__.startswith("streamsample"):
-            continue
-        member = getattr(cls, name)
-        if not (inspect.isfunction(member) or isinstance(member, property)) or not member.__doc__:
+        member = getattr(cls, name, None)
+        function = member.fget if isinstance(member, property) else member
+        ours = inspect.isfunction(function) and function.__module__.startswith("streamsample")
+        if name.startswith("_") or not ours or not member.__doc__:
             continue
         if (first := described.setdefault(member, title)) != title:
             shared.setdefault(first, []).append(f"`{name}`")

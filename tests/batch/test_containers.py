@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::streamsample.batch.ResamplingWa
 MAIN = [*RANDOM, SMOTE]
 X, Y = make_table(90, 30)
 ROWS = np.arange(120)
-DAYS = np.datetime64("2024-01-01") + ROWS * 3
+DAYS = np.datetime64("2024-01-01") + ROWS * np.timedelta64(3, "D")
 GAPS = ROWS % 5 == 0
 
 FORMS = {
