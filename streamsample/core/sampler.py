@@ -64,7 +64,7 @@ class StreamSampler:
         Correct each class's rate for what it is owed. With ``memory=None, feedback=False``,
         `rates` is exactly `acceptance_rates` of the counts so far.
     max_repeats
-        The most that one event is repeated. What this cuts off is counted in `shortfall`.
+        The most times that one event is used. What this cuts off is counted in `shortfall`.
 
     Examples
     --------

@@ -20,7 +20,7 @@ def mix_table(
     """The seen, desired and kept shares side by side, a row for each class."""
     labels = list({**desired, **seen})
     n_seen, n_kept = seen.total() or 1, kept.total() or 1
-    rows = [["class", "seen", "desired", "kept", "events", "uses", ""]]
+    rows = [["class", "seen %", "desired %", "kept %", "seen", "kept", ""]]
     for label in labels[:MOST_ROWS]:
         shares = seen[label] / n_seen, desired.get(label, 0), kept[label] / n_kept
         note = f"{shortfall[label]:,} short" if label in shortfall else ""

@@ -19,7 +19,7 @@ class Calibrated(Calibrating):
     """Gives probabilities for the real stream, whatever mix the model inside trains on.
 
     It starts from the rates that the sampler applies, and learns the rest online from events
-    that the model has not yet seen: all of the rarest class, and at most a fifth of a common one.
+    that the model has not yet seen: a sample of the stream, weighted towards the rare classes.
     `predict_one` is the most probable class, which is seldom the rare one;
     `predict_balanced_one` is the wrapped model's own decision.
 

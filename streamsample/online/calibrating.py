@@ -23,7 +23,7 @@ COUNTING_MEMORY = 48  # events of a class behind an estimate of its share, or of
 class Calibrating(Wrapper):
     """Gives real-stream probabilities from models that train on other mixes.
 
-    It scores every event of the rarest class, and a weighted sample of the others.
+    It scores every event of a class that is rare, and a weighted sample of the others.
     """
 
     _scored_per_rare: float  # events of each common class that are scored for each rare one,

@@ -44,11 +44,8 @@ class RecentPoints(RecentEvents):
     def coordinates(self) -> Coordinates:
         slots = range(len(self.events))
         if len(self.columns) > 128 + 4 * sum(len(row[0]) for row in self.rows.values()):
-            self.columns, self.rows, self.not_floats = (
-                {},
-                {},
-                set(),
-            )  # most are of keys that have left
+            # Most columns are of keys that have left.
+            self.columns, self.rows, self.not_floats = {}, {}, set()
         for slot in sorted(slots - self.rows.keys()):
             self.rows[slot] = self._encode(self.events[slot][0])
         column_parts, value_parts = zip(*map(self.rows.__getitem__, slots), strict=True)

@@ -14,12 +14,12 @@ from operator import mul
 import numpy as np
 
 from streamsample.core.labels import Label
+from streamsample.core.sampler import LN2
 from streamsample.core.state import stored_as
 
 Proba = Mapping[Label, float]
 
 TINY = 1e-15
-LN2 = log(2)  # log2 is much quicker to call than log
 KNEE = 3.0  # evidence grows only logarithmically past this: trees claim certainty freely
 
 START_VARIANCE = 0.5  # of the weights together; the intercept's is twice that
