@@ -55,7 +55,6 @@ class AutoSampler(Calibrating):
     desired_dist = Target()
     _scored_per_rare = 50.0
     _most_scored = 0.5
-    _surplus_slack = 0.3
 
     def __init__(
         self,

@@ -10,7 +10,7 @@ from streamsample.core.sampler import StreamSampler
 from streamsample.core.state import stored_as
 from streamsample.online.calibrating import COUNTING_MEMORY, Calibrating
 from streamsample.online.models import check_classifier
-from streamsample.online.odds import TIGHT_SLACK, Proba
+from streamsample.online.odds import Proba
 from streamsample.online.wrapper import SamplerWrapper, live_layers
 
 
@@ -53,7 +53,6 @@ class Calibrated(Calibrating):
 
     _scored_per_rare = 20.0
     _most_scored = 0.2
-    _surplus_slack = TIGHT_SLACK
 
     def __init__(self, model: Any, seed: int | None = None) -> None:
         check_classifier(model, "model")

@@ -10,6 +10,7 @@ from streamsample.core.labels import Label
 from streamsample.core.seeds import generator
 from streamsample.core.tally import THIN_COUNT
 from streamsample.core.targets import check_number
+from streamsample.online import priors
 from streamsample.online.models import accepted
 from streamsample.online.odds import Odds, Proba, normalised
 from streamsample.online.wrapper import TrainingWrapper, Wrapper
@@ -28,7 +29,10 @@ class Calibrating(Wrapper):
 
     _scored_per_rare: float  # events of each common class that are scored for each rare one,
     _most_scored: float  # but no more than this part of them
-    _surplus_slack: float  # less holds the mean prediction tighter, more ranks events better
+
+    # These have defaults here, so that a pickle without them loads.
+    _slow_mixes: Sequence[Proba] = ()  # of the stream, and then of each model's training
+    _n_averaged = 0  # events
 
     def _start(self, models: Sequence[Any], samplers: Sequence[Any], seed: int | None) -> None:
         """`samplers` holds the one that resamples for each model, or None."""
@@ -36,7 +40,7 @@ class Calibrating(Wrapper):
         self._models, self._samplers = list(models), list(samplers)
         self._scorers = [m.classifier if isinstance(m, TrainingWrapper) else m for m in models]
         self._counts_itself = self.sampler not in self._samplers
-        self._odds = Odds(len(models), self._surplus_slack)
+        self._odds = Odds(len(models))
         self._skips: dict[Label, int] = {}  # until the class's next scored event,
         self._chances: dict[Label, float] = {}  # which was picked with this chance
         self._stands_for: dict[Label, float] = {}  # events before a relay, for each one here
@@ -44,7 +48,15 @@ class Calibrating(Wrapper):
         self._n_scored = self._refresh_at = 0
         self._rng = generator(seed)
         if self.sampler.recent:  # the model inside is trained already, or the mix is known
+            self._start_from_history()
             self._refresh()
+
+    def _start_from_history(self) -> None:
+        """All that the sampler has counted is a steadier prior than its recent counts."""
+        seen = self.sampler.seen
+        if seen.keys() == self.sampler.recent.keys():
+            self._slow_mixes = [normalised(seen), *({} for _ in self._models)]
+            self._n_averaged = seen.total()
 
     def learn_one(self, x: Any, y: Label, rate: float = 1.0, **kwargs: Any) -> None:
         """Learn from an event.
@@ -82,27 +94,38 @@ class Calibrating(Wrapper):
     def _refresh(self) -> None:
         """Bring the mixes up to date, and the chances of being scored."""
         self._refresh_at = self._n_scored + min(1 + self._n_scored // 16, REFRESH_EVERY)
-        real = recent = self.sampler.recent
-        trained = [
-            normalised({c: p * s.rate(c) for c, p in recent.items()}) if s else recent
-            for s in self._samplers
-        ]
-        if self._stands_for:
-            real = normalised({c: p * self._stands_for.get(c, 1.0) for c, p in recent.items()})
-        self._odds.set_mixes(real, trained)
-
+        recent = self.sampler.recent
         # A class that is gone, or may be a stray label, must not set the pace for the others.
         seen, absent = self.sampler.seen, self.sampler.absent
         shares = [p for c, p in recent.items() if c not in absent and seen[c] >= THIN_COUNT]
         if len(shares) < 2:
             shares = [p for c, p in recent.items() if c not in absent]
         rarest = min(shares) if len(shares) > 1 else 0.0
+        self._refresh_priors(recent, rarest, seen.total())
+
         plenty = 1.0 if self._stands_for else max(rarest / PLENTY, 1.0)
         least = SCORED_AT_FIRST / (self._n_scored + 1)
         for label, share in recent.items():
             ratio = rarest / share
             chance = max(ratio, min(ratio * self._scored_per_rare, self._most_scored))
             self._next_chances[label] = max(chance / plenty, least)
+
+    def _refresh_priors(self, recent: Proba, rarest: float, n_seen: int) -> None:
+        real = recent
+        if self._stands_for:
+            real = normalised({c: p * self._stands_for.get(c, 1.0) for c, p in recent.items()})
+        trained = [
+            normalised({c: p * s.rate(c) for c, p in recent.items()}) if s else recent
+            for s in self._samplers
+        ]
+        quick = [real, *trained]
+        step = priors.slow_step(rarest * (n_seen - self._n_averaged), rarest * n_seen)
+        pairs = zip(self._slow_mixes or quick, quick, strict=True)
+        self._slow_mixes = [priors.averaged(slow, mix, step) for slow, mix in pairs]
+        self._n_averaged = n_seen
+        slow_real, *slow_trained = self._slow_mixes
+        prior = priors.stream_prior(slow_real, real, recent, rarest)
+        self._odds.set_mixes(prior, slow_trained, max(map(priors.lag, slow_trained, trained)))
 
     def _pick_next(self, y: Label) -> None:
         """Toss a coin for each of the class's coming events, up to the first that is scored."""

@@ -8,6 +8,7 @@ Most are not, so a small online logistic regression learns how much the evidence
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from math import asinh, copysign, exp, log, log2, tanh
 from operator import mul
 
@@ -23,13 +24,14 @@ TINY = 1e-15
 KNEE = 3.0  # evidence grows only logarithmically past this: trees claim certainty freely
 
 START_VARIANCE = 0.5  # of the weights together; the intercept's is twice that
-WEIGHT_DRIFT = 3e-4  # variance gained with each rare event, so that the fit follows change
-INTERCEPT_DRIFT = 1e-3
+WEIGHT_DRIFT = 1e-4  # variance gained with each rare event, so that the fit follows change
+INTERCEPT_DRIFT = 3e-5  # the prior follows the rate; at 1e-3, the mean swings half as much again
+LAG_DRIFT = 0.02  # more while the model follows a new mix; without, the mean is up to 4 times off
 LEAST_CURVATURE = 0.3  # times the error; a plain Newton step overshoots on a confident miss
 HEAVIEST = 6.0  # weight of a common event against a rare one
 STEPS_PER_ERROR = 4.0  # a step is the costly part, so a well predicted event seldom gets one
 
-TIGHT_SLACK = 0.06
+SLACK = 0.3  # predicting this part too many rare events lowers the log odds by 1
 SURPLUS_MEMORY = 1_000  # rare events over which the mean prediction is held to the true rate
 
 
@@ -41,17 +43,20 @@ def sigmoid(odds: float) -> float:
     return 1.0 / (1.0 + exp(30.0 if odds < -30.0 else -odds))
 
 
+@cache
+def variances(n_models: int, of_intercept: float, of_weights: float) -> np.ndarray:
+    scales = [KNEE**2 / n_models, 1 / n_models] * n_models
+    return np.diag([of_intercept, *np.multiply(scales, of_weights)])
+
+
 @stored_as("class_odds")
 class ClassOdds:
     """One class against the rest: a Kalman filter over the weights of the models' evidence."""
 
-    def __init__(self, label: Label, n_models: int, slack: float) -> None:
+    def __init__(self, label: Label, n_models: int) -> None:
         self.label = label
-        self.slack = slack  # predicting this part too many rare events lowers the log odds by 1
         self.weights = [0.0] + [KNEE / n_models, 0.0] * n_models
-        scales = [KNEE**2 / n_models, 1 / n_models] * n_models
-        self.covariance = np.diag([2.0, *scales]) * START_VARIANCE
-        self.drift = np.diag([INTERCEPT_DRIFT, *np.multiply(scales, WEIGHT_DRIFT)])
+        self.covariance = variances(n_models, 2 * START_VARIANCE, START_VARIANCE).copy()
 
         self.real = 0.0  # log odds in the stream,
         self.trained = [0.0] * n_models  # and in each model's training
@@ -109,18 +114,18 @@ class ClassOdds:
         self.weights = [w + step * move for w, move in zip(self.weights, moves, strict=False)]
         self.covariance -= direction[:, None] * (direction * (curvature / damping))
 
-    def refresh(self, real: float, trained: Iterable[float]) -> None:
+    def refresh(self, real: float, trained: Iterable[float], lag: float) -> None:
         """Take the class's share in the stream and in each training, and do the slow updates."""
         self.real, self.trained = logit(real), list(map(logit, trained))
         if self.new_rare:
-            self.covariance += self.drift * self.new_rare
+            drift = variances(len(self.trained), INTERCEPT_DRIFT, WEIGHT_DRIFT)
+            self.covariance += drift * self.new_rare
+            self.covariance[0, 0] += LAG_DRIFT * lag**2 * self.new_rare
             kept = exp(-self.new_rare / SURPLUS_MEMORY)
             self.surplus, self.n_rare = self.surplus * kept, self.n_rare * kept + self.new_rare
             self.new_rare = 0
         # A fit that lags behind its model is biased, so a trim holds the mean to the true rate.
-        thinning = self.common_weight / self.rare_weight / HEAVIEST
-        slack = self.slack if thinning <= 1.0 else TIGHT_SLACK * thinning**0.5  # a shift biases too
-        self.trim = -self.surplus / (slack * (self.n_rare + SURPLUS_MEMORY / 5))
+        self.trim = -self.surplus / (SLACK * (self.n_rare + SURPLUS_MEMORY / 5))
 
     def influence(self) -> list[float]:
         """How far moderate evidence from each model moves the log odds."""
@@ -132,14 +137,14 @@ class ClassOdds:
 class Odds:
     """`ClassOdds` for each class, or for the second of two."""
 
-    def __init__(self, n_models: int, slack: float) -> None:
-        self.n_models, self.slack = n_models, slack
+    def __init__(self, n_models: int) -> None:
+        self.n_models = n_models
         self.real: dict[Label, float] = {}  # the stream's shares
         self.by_class: dict[Label, ClassOdds] = {}
         self.factors: list[dict[Label, float]] = []  # for each model, if there are over two classes
 
-    def set_mixes(self, real: Proba, trained: Sequence[Proba]) -> None:
-        """Take the shares by class in the stream and in each model's training."""
+    def set_mixes(self, real: Proba, trained: Sequence[Proba], lag: float) -> None:
+        """Take the priors of the stream and of each model's training, and how unsure those are."""
         self.real = dict(real)
         if len(real) > 2:
             # "The rest" is another blend of classes in training, so an offset cannot undo that.
@@ -147,8 +152,8 @@ class Odds:
             trained = [real] * len(trained)
         for label in list(real)[len(real) <= 2 :]:
             if label not in self.by_class:
-                self.by_class[label] = ClassOdds(label, self.n_models, self.slack)
-            self.by_class[label].refresh(real[label], (mix[label] for mix in trained))
+                self.by_class[label] = ClassOdds(label, self.n_models)
+            self.by_class[label].refresh(real[label], (mix[label] for mix in trained), lag)
 
     def predict(self, probas: Sequence[Proba]) -> dict[Label, float]:
         if len(self.real) == 2:

@@ -88,10 +88,10 @@ def test_behind_a_relay_it_is_calibrated_to_the_stream_before_it(wrap):
 
 def test_a_model_that_is_trained_already_is_corrected_at_once():
     events = blobs(0, 20_000, (0.98, 0.02))
-    model = ss.Calibrated(train(ss.RandomUnderSampler(LR(), seed=1, memory=200), events))
-    assert np.mean([model.predict_proba_one(x)[1] for x, _ in events]) == pytest.approx(
-        0.02, abs=0.01
-    )
+    for seed in range(4):
+        history = events[: 8_000 + 4_000 * seed]
+        model = ss.Calibrated(train(ss.RandomUnderSampler(LR(), seed=seed), history))
+        assert 1 / 1.3 < mean_over_rate(model, events[:5_000]) < 1.3
 
 
 def test_a_prediction_of_nan_does_not_spoil_the_fit():
@@ -129,7 +129,7 @@ def test_auto_shifts_its_probabilities_to_a_desired_mix():
     real, shifted = (train(ss.AutoSampler(LR(), 1, desired_dist=d), events) for d in (None, EVEN))
     midway = {"a": 1.0, "b": 0.0}
     assert (real.predict_one({"a": 1.8}), shifted.predict_one({"a": 1.8})) == (0, 1)
-    p, share = real.predict_proba_one(midway)[1], real.sampler.recent[1]
+    p, share = real.predict_proba_one(midway)[1], real.sampler.seen[1] / len(events)
     odds = p / (1 - p) * (1 - share) / share
     assert shifted.predict_proba_one(midway)[1] == pytest.approx(odds / (1 + odds), abs=0.03)
     real.mutate({"desired_dist": EVEN})
@@ -148,3 +148,34 @@ def test_a_sampler_inside_an_ensemble_is_calibrated_from_the_outside():
     bagged = ensemble.BaggingClassifier(ss.RandomUnderSampler(LR(), seed=1), 2, seed=1)
     labels, probas = prequential(ss.Calibrated(bagged), blobs(0, 8_000))
     assert probas[1_000:, 1].mean() == pytest.approx(labels.mean(), rel=0.15)
+
+
+def mean_over_rate(model, probes):
+    return np.mean([model.predict_proba_one(x)[1] for x, _ in probes]) / 0.02
+
+
+@pytest.mark.parametrize("name", ["under", "auto"])
+def test_the_mean_prediction_is_steady_on_a_steady_stream(name):
+    """A service with late labels publishes from one such moment for weeks."""
+    probes, events = blobs(9, 1_000, (0.98, 0.02)), blobs(0, 100_000, (0.98, 0.02))
+    model = train(MODELS[name](), events[:20_000])
+    means = [
+        mean_over_rate(train(model, events[start : start + 2_000]), probes)
+        for start in range(20_000, 100_000, 2_000)
+    ]
+    assert np.log(means).std() < 0.14
+
+
+@pytest.mark.parametrize("mixes", [(EVEN, {0: 9, 1: 1}), ({0: 9, 1: 1}, EVEN)])
+def test_the_probabilities_hold_while_the_model_follows_a_new_mix(mixes):
+    events = blobs(0, 50_000, (0.98, 0.02))
+    model = train(ss.Calibrated(ss.RandomUnderSampler(LR(), mixes[0], seed=1)), events[:30_000])
+    model.model.mutate({"desired_dist": mixes[1]})
+    _, probas = prequential(model, events[30_000:])
+    assert probas[:, 1].reshape(4, -1).mean(axis=1) == pytest.approx(0.02, rel=1 / 3)
+
+
+def test_a_jump_of_the_rate_is_followed_within_a_hundred_rare_events():
+    events = [({}, y) for y in binary(0, (0.01, 60_000), (0.05, 4_000)).tolist()]
+    _, probas = prequential(MODELS["under"](), events)
+    assert probas[62_000:, 1].mean() == pytest.approx(0.05, rel=0.25)
