@@ -18,7 +18,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"of {SUITES}; default: all")
     parser.add_argument("--quick", action="store_true", help="small inputs only")
-    parser.add_argument("--data", type=Path, help="a folder with streams/ and tables/ of real data")
+    parser.add_argument("--data", type=Path, help="real data: streams/, delayed/ and tables/")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no suite {sorted(unknown)}; choose from {SUITES}")

@@ -14,24 +14,32 @@ import socket
 import tempfile
 import threading
 from contextlib import asynccontextmanager, contextmanager
+from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from statistics import fmean
+from typing import Any
 
 import httpx
+import msgspec
 import uvicorn
-from fastapi import Body, FastAPI
+from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 from river import linear_model, preprocessing
 
 from streamsample import RandomUnderSampler
-from streamsample.service import BadEvent, CheckpointError, SharedModel
+from streamsample.service import BadEvent, CheckpointError, Join, SharedModel
 
 SAVE_EVERY = 10  # seconds: the most that a crash can lose, as HTTP cannot be read again
+JOIN = Join(max_age=timedelta(days=30))  # every event gets a label, though some take longer
+
+
+class Label(msgspec.Struct):
+    y: Any
 
 
 def make_app(checkpoint):
     model = preprocessing.StandardScaler() | linear_model.LogisticRegression()
-    shared = SharedModel(RandomUnderSampler(model, {0: 0.5, 1: 0.5}, seed=1), checkpoint)
+    shared = SharedModel(RandomUnderSampler(model, {0: 0.5, 1: 0.5}, seed=1), checkpoint, join=JOIN)
 
     async def keep_saving():
         while True:
@@ -51,16 +59,23 @@ def make_app(checkpoint):
     app = FastAPI(lifespan=lifespan)
 
     @app.exception_handler(BadEvent)
+    @app.exception_handler(msgspec.DecodeError)  # unlike FastAPI's parser, it refuses NaN
+    @app.exception_handler(UnicodeDecodeError)
+    @app.exception_handler(RecursionError)
     def refuse(request, error):
         return JSONResponse({"detail": str(error)}, 422)
 
     @app.post("/predict/{id}")
-    def predict(id: str, features: dict[str, Any]):
-        return shared.predict(features, id).to_dict()
+    async def predict(id: str, request: Request):
+        features = msgspec.json.decode(await request.body(), type=dict)
+        score = await asyncio.to_thread(shared.predict, features, id)
+        return score.to_dict()
 
     @app.post("/label/{id}", status_code=204)
-    def label(id: str, y: Annotated[Any, Body(embed=True)]):
-        shared.label(id, y)
+    async def label(id: str, request: Request):
+        y = msgspec.json.decode(await request.body(), type=Label).y
+        if correction := await asyncio.to_thread(shared.label, id, y):
+            logging.info("%s", correction)
 
     @app.get("/stats")
     def stats():
@@ -86,18 +101,24 @@ def serving(checkpoint):
             thread.join()
 
 
-def demonstrate(checkpoint):
+def demonstrate(checkpoint, count=900):
+    """One event in ten is a fraud, and known at once. The others are cleared 100 events later."""
     rng = random.Random(0)
-    labels = [int(rng.random() < 0.1) for _ in range(300)]
-    with serving(checkpoint) as client:
-        for i, y in enumerate(labels):
-            client.post(f"/predict/{i}", json={"amount": rng.gauss(50 + 40 * y, 15)})
-        print("A bad request:", client.post("/predict/x", json={"amount": "twelve"}).json())
-    with serving(checkpoint) as client:  # the events are still waiting for their labels
-        for i, y in enumerate(labels):
-            client.post(f"/label/{i}", json={"y": y})
-        print("After a restart:", client.get("/stats").json())
-        print("A score:", client.post("/predict/new", json={"amount": 80}).json())
+    labels, scores = [int(rng.random() < 0.1) for _ in range(count)], []
+    for part in (range(count // 2), range(count // 2, count)):  # with a restart between
+        with serving(checkpoint) as client:
+            for i in part:
+                features = {"amount": rng.gauss(50 + 40 * labels[i], 15)}
+                scores.append(client.post(f"/predict/{i}", json=features).json())
+                if labels[i]:
+                    client.post(f"/label/{i}", json={"y": 1})
+                if i >= 100 and not labels[i - 100]:
+                    client.post(f"/label/{i - 100}", json={"y": 0})
+            print("A bad request:", client.post("/predict/x", json={"amount": "twelve"}).json())
+            print("The counters:", client.get("/stats").json())
+    ready = [score["probabilities"]["1"] for score in scores if score["ready"]]
+    print(f"Ready after {count - len(ready)} events, then a mean probability of {fmean(ready):.1%}")
+    return scores, labels
 
 
 if __name__ == "__main__":

@@ -1,72 +1,111 @@
-"""Score payments from Kafka at once, and learn from chargebacks that come minutes later.
+"""Score payments from Kafka at once, and learn from chargebacks that come days later.
 
 It starts librdkafka's mock cluster on loopback, so it needs no server. With a cluster of your
-own, keep `serve`, give it your client settings, and leave out ``follow=False``.
+own, keep `new_model` and `serve`, give your client settings, and leave out ``follow=False``.
 """
 
 import json
 import random
 import tempfile
 import time
+from collections import defaultdict
 from datetime import timedelta
 from pathlib import Path
+from statistics import fmean
 
-from confluent_kafka import Producer
+from confluent_kafka import Consumer, Producer, TopicPartition
 from river import linear_model, preprocessing
 
 from streamsample import RandomUnderSampler
-from streamsample.service import Join, Kafka, load, run
+from streamsample.service import Join, Kafka, run
+
+DAY = 86_400
+PER_DAY = 1_000
+FRAUD_RATE = 0.02
+NO_CHARGEBACK_NO_FRAUD = Join(max_age=timedelta(days=30), default_label=0)
+
+
+def new_model():
+    model = preprocessing.StandardScaler() | linear_model.LogisticRegression()
+    return RandomUnderSampler(model, {0: 0.5, 1: 0.5}, seed=1)
 
 
 def serve(config, checkpoint):
-    model = preprocessing.StandardScaler() | linear_model.LogisticRegression()
     return run(
-        RandomUnderSampler(model, {0: 0.5, 1: 0.5}, seed=1),
+        new_model(),
         Kafka(["payments", "chargebacks"], config, follow=False),
         id="payment",
         label="fraud",
-        join=Join(max_age=timedelta(minutes=30), default_label=0),  # no chargeback: no fraud
+        join=NO_CHARGEBACK_NO_FRAUD,
         checkpoint=checkpoint,
         scores=Kafka("scores", config),
+        corrections=Kafka("corrections", config),
         dead_letters=Kafka("dead-letters", config),
     )
 
 
-def simulate(producer, payments):
-    """One payment a second, since yesterday. 2% are frauds, reported within 20 minutes."""
-    rng, yesterday, messages = random.Random(payments.start), time.time() - 86_400, []
-    for i in payments:
-        fraud = rng.random() < 0.02
-        amount, distance = rng.gauss(50 + 40 * fraud, 20), rng.expovariate(0.02 if fraud else 0.1)
-        messages.append((i, "payments", {"payment": i, "amount": amount, "distance": distance}))
+def payment(rng):
+    fraud = int(rng.random() < FRAUD_RATE)
+    amount = round(rng.gauss(50 + 40 * fraud, 20), 2)
+    distance = round(rng.expovariate(0.02 if fraud else 0.1), 1)
+    return {"amount": amount, "distance": distance}, fraud
+
+
+def simulate(rng, days):
+    """Each message with its day and topic. A fraud is reported after 1 to 10 days."""
+    messages = []
+    for number in range(days * PER_DAY):
+        features, fraud = payment(rng)
+        day = number / PER_DAY
+        messages.append((day, "payments", {"payment": number, **features}))
         if fraud:
-            messages.append((i + rng.uniform(60, 1200), "chargebacks", {"payment": i, "fraud": 1}))
-    messages.append((payments.stop, "payments", {"payment": "p-bad", "amount": "twelve"}))
-    for second, topic, event in sorted(messages, key=lambda message: message[0]):
-        producer.produce(topic, json.dumps(event), timestamp=int(1000 * (yesterday + second)))
+            chargeback = {"payment": number, "fraud": 1}
+            messages.append((day + rng.uniform(1, 10), "chargebacks", chargeback))
+    messages.append((1, "payments", {"payment": "p-bad", "amount": "twelve"}))
+    return sorted(messages, key=lambda message: message[0])
+
+
+def send(producer, messages, start):
+    for day, topic, event in messages:
+        key, milliseconds = str(event["payment"]), int(1000 * (start + day * DAY))
+        producer.produce(topic, json.dumps(event), key, timestamp=milliseconds)
     producer.flush()
 
 
-def main():
-    with (
-        Producer({"test.mock.num.brokers": 1, "log_level": 0}) as cluster,
-        tempfile.TemporaryDirectory() as folder,
-    ):
+def published_scores(config, count):
+    with Consumer({**config, "group.id": "report"}) as consumer:
+        partitions = consumer.list_topics("scores", timeout=10).topics["scores"].partitions
+        consumer.assign([TopicPartition("scores", number, 0) for number in partitions])
+        return [json.loads(message.value()) for message in consumer.consume(count, timeout=60)]
+
+
+def demonstrate(folder, days=60):
+    """The scores that were published, by the week of their payment."""
+    rng, checkpoint = random.Random(0), Path(folder) / "fraud.checkpoint"
+    # Nothing is learned for the first 30 days, so start from payments whose outcome is known.
+    run(new_model(), [payment(rng) for _ in range(20_000)], checkpoint=checkpoint)
+
+    messages, start = simulate(rng, days), time.time() - days * DAY
+    with Producer({"test.mock.num.brokers": 1, "log_level": 0}) as cluster:
         [broker] = cluster.list_topics(timeout=10).brokers.values()
-        config = {"bootstrap.servers": f"{broker.host}:{broker.port}"}
-        checkpoint = Path(folder) / "fraud.checkpoint"
+        config = {"bootstrap.servers": f"{broker.host}:{broker.port}", "log_level": 0}
+        for first, last in ((0, days // 3), (days // 3, days)):  # with a restart between
+            send(cluster, [message for message in messages if first <= message[0] < last], start)
+            counters = serve(config, checkpoint).counters
+            print(f"After day {last}: {counters}")
+        scores = published_scores(config, counters.scored)
 
-        simulate(cluster, range(10_000))
-        print("First run:      ", serve(config, checkpoint).counters)
-        simulate(cluster, range(10_000, 20_000))
-        print("After a restart:", serve(config, checkpoint).counters)
-
-        model = load(checkpoint)
-        for payment in ({"amount": 45, "distance": 5}, {"amount": 85, "distance": 25}):
-            score = model.predict(payment)
-            action = "review" if score.decision else "accept"
-            print(f"{payment}: {action}, {score.probabilities[1]:.1%} chance of fraud")
+    by_week = defaultdict(list)
+    for score in scores:
+        by_week[1 + score["id"] // (7 * PER_DAY)].append(score)
+    return by_week
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as folder:
+        by_week = demonstrate(folder)
+    print(f"The true rate is {FRAUD_RATE:.1%}.")
+    for week, scores in sorted(by_week.items()):
+        mean = fmean(score["probabilities"]["1"] for score in scores)
+        flagged = fmean(score["decision"] for score in scores)
+        print(f"Week {week}: mean probability {mean:.1%}, {flagged:.0%} flagged for review")

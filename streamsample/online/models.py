@@ -11,13 +11,21 @@ from river import base
 
 # Their `learn_one` takes any keyword, but uses a weight of its own.
 _IGNORE_WEIGHTS = {"ARFClassifier", "SRPClassifier"}
+_NOT_CLASSIFIERS = (
+    base.AnomalyDetector,
+    base.AnomalyFilter,
+    base.Clusterer,
+    base.Regressor,
+    base.SupervisedAnomalyDetector,
+    base.Transformer,
+)
 
 
 def check_classifier(model: object, name: str = "classifier") -> None:
     """Refuse what is not a river classifier, or a pipeline that ends in one."""
     if isinstance(model, type) or not hasattr(model, "learn_one"):
         raise TypeError(f"{name} must be a river classifier or pipeline, got {model!r:.80}")
-    if isinstance(final := final_step(model), base.Regressor | base.Transformer):
+    if isinstance(final := final_step(model), _NOT_CLASSIFIERS):
         raise TypeError(f"{name} must be a classifier, but {type(final).__name__} is not one")
 
 

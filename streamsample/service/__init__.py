@@ -11,13 +11,15 @@ from streamsample.service.files import JsonLines
 from streamsample.service.join import Join
 from streamsample.service.kafka.relay import RelayResult, relay
 from streamsample.service.kafka.topics import Kafka
-from streamsample.service.loop import Result, run
-from streamsample.service.records import Counters, DeadLetter, Score
+from streamsample.service.records import Correction, Counters, DeadLetter, Score
+from streamsample.service.replacing import replace_model
+from streamsample.service.running import Result, run
 from streamsample.service.shared import SharedModel, load
 
 __all__ = [
     "BadEvent",
     "CheckpointError",
+    "Correction",
     "Counters",
     "DeadLetter",
     "DeliveryError",
@@ -32,5 +34,6 @@ __all__ = [
     "TooManyRejections",
     "load",
     "relay",
+    "replace_model",
     "run",
 ]

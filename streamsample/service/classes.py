@@ -6,9 +6,12 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from streamsample.core.labels import MAX_CLASSES, Label, check_label, unknown_label
 from streamsample.core.sampler import StreamSampler
-from streamsample.service.errors import BadEvent
+from streamsample.service.errors import BadLabel
+from streamsample.service.models import find_sampler, is_binary
 
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]{0,17}))(?:\.0+)?")  # "007" is a code, not 7
 
@@ -26,7 +29,8 @@ class Classes:
     ) -> None:
         self.known: dict[Label, Label] = {}  # looking up True finds the class 1
         self._by_meaning: dict[Any, list[Label]] = {}
-        self._sampler, self._closed = sampler, closed
+        self._sampler = sampler
+        self._closed = closed
         for label in (*sampler.shares, *sampler.rates, *given) if sampler else given:
             self.add(label)
 
@@ -43,13 +47,22 @@ class Classes:
                 return matches[0]
             self._check_new(label)
         except (TypeError, ValueError) as error:
-            raise BadEvent(str(error)) from None
+            raise BadLabel(str(error)) from None
         return label
 
-    def add(self, label: Label) -> None:
+    def allows(self, label: Any) -> bool:
+        try:
+            self.find(label)
+        except BadLabel:
+            return False
+        return True
+
+    def add(self, label: Label) -> Label:
+        """Make a label from `find` a class, if it is not one yet, and return the class."""
         if label not in self.known:
             self.known[label] = label
             self._by_meaning.setdefault(_meaning(label), []).append(label)
+        return self.known[label]
 
     def _check_new(self, label: Any) -> None:
         if self._sampler:
@@ -60,6 +73,37 @@ class Classes:
             raise ValueError(f"label {label!r} does not name a class")
         if len(self.known) >= MAX_CLASSES:
             raise ValueError(f"label {label!r:.80} would make more than {MAX_CLASSES:,} classes")
+
+
+class BinaryClasses(Classes):
+    """False and True, or 0 and 1, as the first label that is named or comes has it."""
+
+    def add(self, label: Label) -> Label:
+        if isinstance(label, str):  # the model would take "0" for true, and so would its users
+            label = label.lower() == "true" if label.isalpha() else _meaning(label)
+        for value in (False, True):
+            super().add(value if isinstance(label, bool | np.bool_) else int(value))
+        return self.known[label]
+
+    def _check_new(self, label: Any) -> None:
+        if _meaning(label) not in (0, 1):
+            raise unknown_label(label, self.known or (0, 1), "the binary model's classes")
+
+
+def classes_of(model: Any, named: Iterable[Label] | None, saved: Iterable[Label]) -> Classes:
+    """The classes of a model: those `named` by the user, or else any, starting with the `saved`."""
+    sampler = find_sampler(model)
+    classes = Classes(sampler, () if named is None else named, closed=named is not None)
+    for label in filter(classes.allows, saved):  # a restart may have changed desired_dist
+        classes.add(classes.find(label))
+    if not is_binary(model):
+        return classes
+    if misread := [label for label in classes.known if label not in (0, 1)]:
+        raise ValueError(
+            f"the model is binary and knows only the labels 0 and 1, not {misread}; "
+            "use those, with parse to turn your labels into them, or a multi-class model"
+        )
+    return classes if len(classes.known) == 2 else BinaryClasses(None, classes.known)
 
 
 def _meaning(label: Label) -> Any:

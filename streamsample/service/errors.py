@@ -5,12 +5,16 @@ class BadEvent(ValueError):
     """An event that cannot be used. A loop reports it as a dead letter and goes on."""
 
 
+class BadLabel(BadEvent):
+    """A message whose label is not a class, or is in another field than the one named."""
+
+
 class TooManyRejections(RuntimeError):
-    """So many events in a row were bad that the set-up must be wrong."""
+    """So many events were bad that the set-up must be wrong."""
 
 
 class CheckpointError(RuntimeError):
-    """A checkpoint cannot be read, locked or written. The file is as it was."""
+    """A checkpoint cannot be read, locked or written. Its last save still stands."""
 
 
 class SourceError(RuntimeError):

@@ -5,18 +5,17 @@ from __future__ import annotations
 import math
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
-from time import time as wall_clock
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
+from streamsample.core.labels import is_missing
 from streamsample.service.errors import BadEvent
+from streamsample.service.times import UNDATED, seconds
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
-CLOCK_SKEW = 86_400  # seconds that an event's time may lie ahead
 
 Parse = Callable[[Any], Any]
 Event = tuple[Any, Any, Any, float | None]  # x, y, id, time
@@ -63,33 +62,47 @@ class EventReader:
     ) -> None:
         if not isinstance(label, str):
             raise TypeError(f"label must name a field, got {label!r:.80}; a function goes in parse")
-        self.label, self.id, self.time, self.parse = label, id, time, parse
+        self.label = label
+        self.id = id
+        self.time = time
+        self.parse = parse
 
     def read(self, message: Any) -> Event | None:
         """The event in a message, or None if it is blank or `parse` skips it."""
-        fields = decode(message) if type(message) is bytes else BLANK
-        if type(fields) is dict and not self.parse:
+        try:
+            fits = type(message) is bytes and len(message) <= MAX_BYTES
+            fields = _loads(message) if fits else BLANK
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            fields = BLANK  # `decode` will find out why
+        if type(fields) is dict and self.parse is None:
             y = fields.pop(self.label, None)
         elif pair := self._split(message, fields):
             fields, y = pair
+            if is_missing(y):  # as in a pandas row
+                y = None
         else:
             return None
         if self.id is None:
             return fields, y, None, None
-        if (id := fields.pop(self.id, None)) is None:
+        if isinstance(fields, str) or (id := fields.pop(self.id, None)) is None:
             raise BadEvent(f"no id in field {self.id!r}")
         if self.time is None:
             return fields, y, id, None
-        if (time := fields.pop(self.time, None)) is None and y is None:
+        time = fields.pop(self.time, None)
+        if not is_missing(time) and time != "":
+            return fields, y, id, seconds(time)
+        if y is None:
             raise BadEvent(f"no time in field {self.time!r}")
-        return fields, y, id, seconds(time or 0)  # a label without one leaves the clock alone
+        return fields, y, id, UNDATED
 
-    def _split(self, message: Any, value: Any) -> tuple[dict[Any, Any], Any] | None:
-        """A flat dict that is ours to change, and the label, from all but a plain JSON object."""
+    def _split(self, message: Any, value: Any) -> tuple[Any, Any] | None:
+        """Features that are ours to change, and the label, from all but a plain JSON object."""
         if isinstance(message, str):
             value = decode(message.encode(errors="surrogatepass"))
         elif type(message) is not bytes:
             value = message
+        elif value is BLANK:
+            value = decode(message)
         if value is BLANK:
             return None
         if self.parse:
@@ -100,28 +113,14 @@ class EventReader:
                 raise BadEvent(f"parse raised {error!r:.200}") from error
             if value is None:
                 return None
-        if isinstance(value, dict | Mapping):
+        if hasattr(value, "keys"):  # a mapping, or a row of pandas or of a database
             fields = dict(value)
             return fields, fields.pop(self.label, None)
-        if isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], dict | Mapping):
-            return dict(value[0]), value[1]
+        if isinstance(value, tuple) and len(value) == 2:
+            x, y = value
+            if isinstance(x, str) or hasattr(x, "keys"):  # a text is for a text pipeline
+                return x if isinstance(x, str) else dict(x), y
         raise BadEvent(f"not a JSON object but {type(value).__name__}; parse can reshape it")
-
-
-def seconds(time: Any) -> float:
-    """Seconds since 1970, from those, a datetime or ISO 8601 text. UTC unless it says otherwise."""
-    try:
-        moment = datetime.fromisoformat(time) if isinstance(time, str) else time
-        if isinstance(moment, datetime):
-            moment = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        # One time far ahead would expire all that waits, and stop the clock for good.
-        if 0 <= moment <= wall_clock() + CLOCK_SKEW:
-            return float(moment)
-    except (TypeError, ValueError):
-        pass
-    raise BadEvent(
-        f"time {time!r:.80} is not a past moment, in ISO 8601 or in seconds (not ms) since 1970"
-    )
 
 
 def read_rate(header: bytes | None) -> float:

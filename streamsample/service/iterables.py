@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from time import monotonic
 from typing import Any
@@ -26,7 +26,9 @@ class ItemReader(Reader):
     def __init__(self, items: Iterable[Any], position: dict[str, int] | None, stop: Stop) -> None:
         if isinstance(items, Mapping) or hasattr(items, "columns"):  # it would yield names
             raise TypeError(f"source must yield events, not be a {type(items).__name__}; give rows")
-        self._items, self._stop = iter(items), stop
+        self._items = iter(items)
+        self._is_at_hand = isinstance(items, Sequence)
+        self._stop = stop
         self._saved = position  # until the first item shows whether it applies
         self._count, self._first = 0, 0
         self._last: Any = None
@@ -47,7 +49,7 @@ class ItemReader(Reader):
         if self._ending:
             raise self._ending
         start = self._count
-        return Batch(self._next(most), lambda index: f"item {start + index}")
+        return Batch(self._next(most), lambda index: f"item {start + index}", self._is_at_hand)
 
     def _start(self) -> None:
         try:

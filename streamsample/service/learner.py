@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import logging
+import pickle
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from copy import copy
+from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any, NoReturn
 
-from streamsample.core.labels import Label
-from streamsample.service import scoring
-from streamsample.service.checkpoint import State, dump_models
-from streamsample.service.classes import Classes
+from streamsample.core.labels import Label, is_missing
+from streamsample.service import models, scoring
+from streamsample.service.classes import classes_of
 from streamsample.service.errors import BadEvent
-from streamsample.service.features import FeatureKinds, Features
-from streamsample.service.join import Join, WaitingRoom, join_key
-from streamsample.service.records import Counters, Score
+from streamsample.service.features.checks import FeatureChecks
+from streamsample.service.features.names import MAX_FEATURES
+from streamsample.service.join import Join
+from streamsample.service.join.ids import EARLY_LABEL, Entry, key_of
+from streamsample.service.join.room import WaitingRoom
+from streamsample.service.records import Correction, Counters, DeadLetter, Score
+from streamsample.service.store.checkpoint import State
+from streamsample.service.store.database import Database
+from streamsample.service.store.pickles import PICKLE_ERRORS, PROTOCOL, dump_models
 
 log = logging.getLogger(__package__)
 
@@ -23,86 +30,142 @@ log = logging.getLogger(__package__)
 DATA_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
+@dataclass(frozen=True)
+class Settings:
+    join: Join
+    classes: Iterable[Label] | None = None
+    max_features: int = MAX_FEATURES
+
+
 class Learner:
-    """A model with all the state around it. `saved` is a state to go on from."""
+    """A model with all the state around it. `scorer` is the model inside its calibration."""
 
     def __init__(
-        self, model: Any, join: Join, classes: Iterable[Label] | None, saved: State
+        self, model: Any, scorer: Any, settings: Settings, database: Database, saved: State
     ) -> None:
-        self.model, self._scorer = saved.get("models") or (model, scoring.calibrated(model))
-        self._takes_rate = scoring.calibrates(self._scorer)
-        self.positions: dict[str, Any] = saved.get("positions", {})  # by kind of source
+        self.model = model
+        self._use(scorer)
         self.counters = Counters(**saved.get("counters", {}))
-        self._features = FeatureKinds(self._rehearse, **saved.get("features", {}))
-        self._room = WaitingRoom(join, self.counters, saved.get("join"))
+        self.outbox: list[Correction | DeadLetter] = []  # about other events than the one taken
+        self.labels_come_apart: bool = saved.get("labels_come_apart", False)
 
-        is_binary = scoring.is_binary(self.model)
-        if classes is None and is_binary:
-            classes = (False, True)
-        given = saved.get("classes", ()) if classes is None else classes
-        self._classes = Classes(scoring.find_sampler(self.model), given, closed=classes is not None)
-        if is_binary and (misread := [c for c in self._classes.known if c not in (0, 1)]):
-            raise ValueError(
-                f"the model is binary and knows only the labels 0 and 1, not {misread}; "
-                "use those, with parse to turn your labels into them, or a multi-class model"
-            )
-        self._default = join.default_label
-        if self._default is not None:
-            self._classes.add(default := self._classes.find(self._default))
-            self._default = default
+        sampler = models.find_sampler(model)
+        self.classes = classes_of(model, settings.classes, saved.get("classes", ()))
+        self._known_classes = self.classes.known
+        default = settings.join.default_label
+        if default is not None:
+            default = self.classes.add(self.classes.find(default))
+        self._learned_classes = set(saved.get("learned_classes", sampler.seen if sampler else ()))
+        self._is_ready = saved.get("is_ready", False) or len(self._learned_classes) > 1
+
+        self.features = FeatureChecks(
+            self._dry_run, settings.max_features, self.counters, saved.get("features", {})
+        )
+        self._check = self.features.check
+        self.room = WaitingRoom(
+            settings.join,
+            default,
+            database,
+            self._learn_in_turn,
+            self.counters,
+            self.classes.known,
+            saved.get("join", {}),
+        )
+        self.prior = self.room.prior
+
+    def _use(self, scorer: Any) -> None:
+        self._scorer = scorer
+        self._predict = scoring.predictor(scorer)
+        self._takes_rate = scoring.calibrates(scorer)
+
+    def skip_calibration(self) -> None:
+        self._use(self.model)
 
     def state(self) -> State:
         return {
             "models": dump_models((self.model, self._scorer)),
-            "positions": dict(self.positions),
             "counters": asdict(self.counters),
-            "features": self._features.state(),
-            "classes": list(self._classes.known),
-            "join": self._room.state(),
+            "classes": list(self.classes.known),
+            "learned_classes": list(self._learned_classes),
+            "is_ready": self._is_ready,
+            "labels_come_apart": self.labels_come_apart,
+            "max_features": self.features.max_features,
+            "features": self.features.state(),
+            "join": self.room.state(),
         }
-
-    def skip_calibration(self) -> None:
-        self._scorer, self._takes_rate = self.model, scoring.calibrates(self.model)
-
-    def current_counters(self) -> Counters:
-        return replace(self.counters, waiting=len(self._room))
 
     def take(
         self, x: Any, y: Any, id: Any, time: float | None, rate: float, scored: bool
     ) -> Score | None:
-        """Take an event (`y` is None), a label for an id (`x` is None or empty), or both.
+        """Take an event (`y` is None), a label for an id (`x` is None), or both.
 
         Nothing changes until every check has passed.
         """
         is_new_class = False
         if y is not None:
             try:
-                y = self._classes.known[y]
+                y = self._known_classes[y]
             except (KeyError, TypeError):
-                y, is_new_class = self._classes.find(y), True
+                y = self.classes.find(y)
+                is_new_class = True
         if id is not None:
-            key = join_key(id)
-            if y is not None and (self._room.has_event(key) or _is_empty(x)):
-                x = None  # whatever else comes with a label is not the event's features
-        score = None
-        if x is not None:
-            x = self._features.check(x)
-            if scored:
-                score = self._score(x, id)
+            return self._take_with_id(x, y, id, time, rate, scored)
+        x, tamed = self._check(x, y is not None)
         if is_new_class:
-            self._classes.add(y)
-
-        # The repeats of an over-sampling relay are meant, so they go round the join.
-        if id is not None and (rate <= 1.0 or x is None or y is None):
-            for overdue in self._room.advance(time, x is not None):
-                self._learn_default(overdue)
-            if example := self._room.add(key, x, y, rate):
-                self._learn(*example)
-        elif y is not None:
-            self._learn(x, y, rate)
+            y = self.classes.add(y)
+        score = self._score(x, None) if scored else None
+        if y is not None:
+            self._learn(tamed, y, rate)
         return score
 
-    def _learn(self, x: Features, y: Label, rate: float) -> None:
+    def _take_with_id(
+        self, x: Any, y: Any, id: Any, time: float | None, rate: float, scored: bool
+    ) -> Score | None:
+        room = self.room
+        key = key_of(id)
+        if time:
+            room.clock.check(time)
+        known = room.find(key, for_label=False)
+        body = None
+        if y is not None and self._is_only_a_label(x, known):
+            known = known or room.find(key, for_label=True)
+        else:
+            x, tamed = self._check(x, True)
+            body = _pack(id, tamed)
+        if y is None:
+            self.labels_come_apart = True
+        else:
+            y = self.classes.add(y)
+        score = self._score(x, id) if scored and body else None
+
+        if rate > 1.0 and body and y is not None:
+            self._learn(tamed, y, rate)  # an over-sampling relay's repeats are meant
+            return score
+        time = room.advance(time, is_event=body is not None)
+        if corrected := room.add(key, known, body, y, rate, time):
+            old, in_time = corrected
+            self.counters.corrections += 1
+            self.outbox.append(Correction(id, old, y, in_time))
+        return score
+
+    def _is_only_a_label(self, fields: Any, known: Entry | None) -> bool:
+        """Whether the other fields of a labelled message are not the event's features."""
+        if _is_empty(fields):
+            return True
+        if not self.labels_come_apart or isinstance(fields, str):
+            return False
+        has_event = known is not None and known.kind != EARLY_LABEL
+        return has_event or self.features.names.are_of_another_message(fields)
+
+    def knows(self, id: Any) -> bool:
+        return self.room.find(key_of(id), for_label=True) is not None
+
+    def expect(self, x: Any) -> None:
+        """Take the features of an event that is still to come, to tell labels from events by."""
+        self.labels_come_apart = True
+        self.features.expect(x)
+
+    def _learn(self, x: Any, y: Label, rate: float) -> None:
         try:
             if rate != 1.0 and self._takes_rate:
                 self._scorer.learn_one(x, y, rate=rate)
@@ -111,34 +174,49 @@ class Learner:
         except DATA_ERRORS as error:
             _blame_event(error)
         self.counters.learned += 1
+        if not self._is_ready:
+            self._learned_classes.add(y)
+            self._is_ready = len(self._learned_classes) > 1
 
-    def _learn_default(self, x: Features) -> None:
+    def _learn_in_turn(self, body: bytes, y: Label, rate: float) -> bool:
+        """A failure here is no fault of the message that has brought the event's turn."""
+        id, x = pickle.loads(body)
         try:
-            self._learn(x, self._default, 1.0)
-            self.counters.defaulted += 1
-        except BadEvent as error:  # no fault of the event that moved the clock
+            self._learn(x, y, rate)
+        except BadEvent as error:
+            log.warning("Rejected id %.200s when its turn came: %s", id, error)
             self.counters.rejected += 1
-            log.warning("Rejected an event that was due the default label: %s", error)
+            self.outbox.append(DeadLetter(str(error), f"id {id!s:.200}", (x, y)))
+            return False
+        return True
 
-    def _score(self, x: Features, id: Any) -> Score:
+    def _score(self, x: Any, id: Any) -> Score:
         try:
-            decision, probabilities = scoring.predict_both(self._scorer, x)
+            decision, probabilities = self._predict(x)
         except DATA_ERRORS as error:
             _blame_event(error)
         self.counters.scored += 1
-        spelled = self._classes.known.get  # river's binary models answer True for the class 1
+        if not self._is_ready and not self._learned_classes:  # it may have been trained elsewhere
+            self._is_ready = models.has_an_opinion(self.model, x)
+        if self.prior.factors and probabilities:
+            probabilities = self.prior.correct(probabilities)
+        spelled = self.classes.known.get  # river's binary models answer True for the class 1
         probabilities = {spelled(label, label): p for label, p in probabilities.items()}
-        return Score(id, spelled(decision, decision), probabilities)
+        decision = spelled(decision, decision) if self._is_ready else self.prior.default
+        return Score(id, decision, probabilities, self._is_ready)
 
-    def _rehearse(self, x: Features) -> None:
+    def _dry_run(self, *events: Any) -> None:
         """Train a blank copy, so that a failure half-way through leaves no trace in the model."""
         try:
-            understudy = self.model.clone()
+            blank = self.model.clone()
         except (AttributeError, TypeError):  # a model of the user's own, and no fault of the event
+            if len(events) > 1:  # but nothing says that it takes two kinds in one feature
+                raise
             return
-        for label in list(islice(self._classes.known, 10)) or [True]:
-            understudy.learn_one(dict(x), label)
-        understudy.predict_one(dict(x))  # a model that stores events fails only here
+        for x in events:
+            for label in list(islice(self.classes.known, 10)) or [False, True]:
+                blank.learn_one(copy(x), label)
+            blank.predict_one(copy(x))  # a model that stores events fails only here
 
 
 def _blame_event(error: Exception) -> NoReturn:
@@ -149,6 +227,13 @@ def _blame_event(error: Exception) -> NoReturn:
     raise BadEvent(f"the model raised {error!r:.200}") from error
 
 
-def _is_empty(x: Features | None) -> bool:
-    """A table of events and labels, once written as JSON, has nulls for a label's features."""
-    return not x or all(value is None for value in x.values())
+def _is_empty(x: Any) -> bool:
+    """A table of events and labels has nulls for a label's features."""
+    return not x or (type(x) is dict and all(map(is_missing, x.values())))
+
+
+def _pack(id: Any, x: Any) -> bytes:
+    try:
+        return pickle.dumps((id, x), PROTOCOL)
+    except PICKLE_ERRORS as error:
+        raise BadEvent(f"cannot be stored until its label comes: {error!r:.200}") from error

@@ -1,4 +1,4 @@
-"""What a service gives out: scores, dead letters and counters."""
+"""What a service gives out: scores, corrections, dead letters and counters."""
 
 from __future__ import annotations
 
@@ -19,19 +19,23 @@ class Score:
     id
         The event's id. In a loop without ids, its position in the source.
     decision
-        The class under the desired mix, which favours the rare classes.
+        The class under the desired mix, which favours the rare classes. Until the model is
+        `ready` it flags nothing: it is the join's default label, or None.
     probabilities
         By class, calibrated to the real stream. Empty if the model has none to give.
+    ready
+        False until the model has learned two classes. Its probabilities mean nothing before that.
 
     Examples
     --------
     >>> Score("a7", True, {False: 0.9, True: 0.1}).to_dict()
-    {'id': 'a7', 'decision': True, 'probabilities': {'false': 0.9, 'true': 0.1}}
+    {'id': 'a7', 'decision': True, 'ready': True, 'probabilities': {'false': 0.9, 'true': 0.1}}
     """
 
     id: Any
     decision: Label
     probabilities: dict[Label, float]
+    ready: bool = True
 
     def to_dict(self) -> dict[str, Any]:
         """The score as it is written to JSON, where a key must be text."""
@@ -39,7 +43,36 @@ class Score:
             str(label).lower() if isinstance(label, bool) else str(label): float(p)
             for label, p in self.probabilities.items()
         }
-        return {"id": self.id, "decision": self.decision, "probabilities": probabilities}
+        return {
+            "id": self.id,
+            "decision": self.decision,
+            "ready": self.ready,
+            "probabilities": probabilities,
+        }
+
+
+@dataclass(slots=True)
+class Correction:
+    """A label that differs from the one that its event had, the default label included.
+
+    Attributes
+    ----------
+    id
+        The event's id.
+    old, new
+        The two labels.
+    in_time
+        True if the event was still waiting, so that the model learns the new label.
+    """
+
+    id: Any
+    old: Label
+    new: Label
+    in_time: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        """The correction as it is written to JSON."""
+        return asdict(self)
 
 
 @dataclass(slots=True)
@@ -51,9 +84,10 @@ class DeadLetter:
     reason
         What is wrong with it.
     position
-        Where it is: ``"events.jsonl:12"``, ``"payments[0]@345"`` or ``"item 7"``.
+        Where it is: ``"events.jsonl:12"``, ``"payments[0]@345"`` or ``"item 7"``. For an
+        event that the model refused after its wait in the join, ``"id 17"``.
     event
-        The message as it came.
+        The message as it came, or after a wait its features and label.
     """
 
     reason: str
@@ -67,6 +101,9 @@ class DeadLetter:
             event = (event if isinstance(event, str) else repr(event)).encode(errors="replace")
         quote = event[:LONGEST_QUOTE].decode(errors="backslashreplace").rstrip("\r\n")
         return {"reason": self.reason, "position": self.position, "event": quote}
+
+
+Record = Score | Correction | DeadLetter
 
 
 @dataclass(slots=True)
@@ -83,16 +120,26 @@ class Counters:
         Bad events.
     waiting
         Events and labels that are in the join now.
+    held
+        Those of the waiting events that have their label, and wait for their turn.
     repeated
-        Events and labels that were ignored because their id had come before.
+        Events and labels that were ignored because the same had come before.
     defaulted
         Events that got the default label. They count as learned too.
     expired_events, expired_labels
         Those that reached `max_age` alone and were dropped.
     late_labels
-        Labels that came after their event had expired or got the default.
+        Labels that came after their event had been learned, or had expired.
+    corrections
+        Labels that differ from the one that their event had, in time or late.
     overflowed
-        Events and labels that were dropped before their time, to stay within `max_size`.
+        Events and labels that were left out, to stay within `max_size`.
+    clipped
+        Events with a value so far out of its feature's range that a nearer one was learned.
+    incomplete
+        Events that lacked a feature which all of the first 20 had.
+    new_features
+        Features that first came after those 20 events.
     """
 
     learned: int = 0
@@ -105,6 +152,11 @@ class Counters:
     expired_labels: int = 0
     late_labels: int = 0
     overflowed: int = 0
+    held: int = 0
+    corrections: int = 0
+    clipped: int = 0
+    incomplete: int = 0
+    new_features: int = 0
 
     def __str__(self) -> str:
         counts = [f"{n:,} {name.replace('_', ' ')}" for name, n in asdict(self).items() if n]

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import logging
-import threading
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 from streamsample.core.labels import Label
 from streamsample.core.targets import check_number
 from streamsample.online.models import check_classifier
-from streamsample.service.checkpoint import (
-    Checkpoint,
-    FilePath,
-    dump_models,
-    load_models,
-    read_state,
-)
-from streamsample.service.errors import BadEvent, CheckpointError
+from streamsample.service.errors import BadEvent
+from streamsample.service.features.names import MAX_FEATURES
+from streamsample.service.feed import Feed
 from streamsample.service.join import Join
-from streamsample.service.learner import Learner
-from streamsample.service.records import Counters, Score
-
-log = logging.getLogger(__package__)
+from streamsample.service.keeper import Keeper
+from streamsample.service.learner import Settings
+from streamsample.service.opening import open_keeper, read_keeper
+from streamsample.service.records import Correction, Counters, Score
+from streamsample.service.store.checkpoint import FilePath
+from streamsample.service.store.pickles import dump_models, load_models
 
 _NO_EVENT = object()
 
@@ -37,13 +33,16 @@ class SharedModel:
     ----------
     model
         A river classifier or pipeline, with or without a sampler. It is trained in place, so
-        leave it alone meanwhile. If the checkpoint exists, the model in there is used instead.
+        leave it alone meanwhile. If the checkpoint exists, the model in there is used instead,
+        with the `desired_dist` or `multiplier` of this one; see also `replace_model`.
     checkpoint
         The file to resume from and to `save` to. Loading it unpickles, so it must be trusted.
     join
         How long events and labels wait for each other; see `Join` for the default.
     classes
         The only labels to accept, for a model whose sampler has no `desired_dist` to list them.
+    max_features
+        The most feature names that the model may meet. One event may have half as many.
 
     Examples
     --------
@@ -58,6 +57,8 @@ class SharedModel:
     1 learned, 1 scored, 1 repeated
     """
 
+    _keeper: Keeper
+
     def __init__(
         self,
         model: Any,
@@ -65,100 +66,73 @@ class SharedModel:
         *,
         join: Join | None = None,
         classes: Iterable[Label] | None = None,
+        max_features: int = MAX_FEATURES,
     ) -> None:
         check_classifier(model, "model")
-        self._lock = threading.Lock()
-        self._saving = threading.Lock()  # keeps an older state from replacing a newer one
-        self._in_loop = False  # then the model is ahead of the source's position
-        self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint)
-        try:
-            saved = self._checkpoint and self._checkpoint.read()
-            self._learner = Learner(model, join or Join(), classes, saved or {})
-            if saved:
-                log.info("Resumed from %s: %s", checkpoint, self.counters)
-                if repr(self.model) != repr(model):
-                    log.warning("%s holds another model than the one given; using it", checkpoint)
-            elif self._checkpoint:
-                dump_models(model)  # fail now, not after an hour's learning
-        except BaseException:
-            self._release()
-            raise
+        check_number(max_features, "max_features", at_least=2, whole=True)
+        settings = Settings(join or Join(), classes, max_features)
+        self._keeper = open_keeper(model, checkpoint, settings)
 
-    def predict(self, x: Mapping[Any, Any], id: Any = None) -> Score:
-        """Score an event. Under an `id`, it is learned once that id's label has come too."""
+    def predict(self, x: Mapping[Any, Any] | str, id: Any = None) -> Score:
+        """Score an event. Under an `id`, it waits in the join, to be learned with its label."""
         return self._take(x, None, id, scored=True)
 
-    def label(self, id: Any, y: Label) -> None:
-        """Give the label for `id`, before or after its event. Only the first counts."""
-        self._take(_NO_EVENT, y, id)
+    def label(self, id: Any, y: Label) -> Correction | None:
+        """Give the label for `id`, before or after its event. A changed one is a `Correction`."""
+        return self._take(_NO_EVENT, y, id)
 
-    def learn(self, x: Mapping[Any, Any], y: Label, rate: float = 1.0) -> None:
+    def learn(self, x: Mapping[Any, Any] | str, y: Label, rate: float = 1.0) -> None:
         """Learn a labelled event now. `rate` is how often its class was used upstream."""
         if rate != 1.0:
             check_number(rate, "rate")
         self._take(x, y, None, rate)
 
     def _take(self, x: Any, y: Any, id: Any, rate: float = 1.0, scored: bool = False) -> Any:
-        with self._lock:
+        keeper = self._keeper
+        with keeper.locked() as learner:
             try:
                 if y is None and not scored:
                     raise BadEvent("the label is missing")
-                if isinstance(x, dict | Mapping):
-                    x = dict(x)  # it may wait in the join, while its caller changes it
-                elif x is not _NO_EVENT:
-                    raise BadEvent(f"features must be a mapping, got {x!r:.80}")
-                elif id is None:
-                    raise BadEvent("the id is missing")
-                else:
-                    x = None
-                return self._learner.take(x, y, id, None, rate, scored)
+                result: Any = learner.take(_features(x, id), y, id, None, rate, scored)
             except BadEvent:
-                self._learner.counters.rejected += 1
+                learner.counters.rejected += 1
                 raise
+            if learner.outbox:
+                corrections = [news for news in learner.outbox if isinstance(news, Correction)]
+                result = result or next(iter(corrections), None)
+                learner.outbox.clear()
+        if id is not None:
+            keeper.relieve_memory()
+        return result
+
+    def feed(self, kind: str, label: str, alone: bool = False) -> Feed:
+        # This is the loop's interface, and not for users, so it has no entry in the reference.
+        return Feed(self._keeper, kind, label, alone)
 
     @property
     def model(self) -> Any:
         """The river model itself, which is not safe to use while others are; see `snapshot`."""
-        return self._learner.model
+        return self._keeper.learner.model
 
     @property
     def counters(self) -> Counters:
         """The `Counters` at this moment."""
-        with self._lock:
-            return self._learner.current_counters()
+        with self._keeper.locked() as learner:
+            return replace(learner.counters)
 
     def snapshot(self) -> Any:
         """A copy of the river model as it is between two events."""
-        with self._lock:
-            frozen = dump_models(self.model)
+        with self._keeper.locked() as learner:
+            frozen = dump_models(learner.model)
         return load_models(frozen)
 
     def save(self) -> None:
         """Write the checkpoint. Others wait while the model is pickled, but not for the disk."""
-        self._save(by_loop=False)
+        self._keeper.save()
 
-    def _save(self, by_loop: bool) -> None:
-        if self._checkpoint is None:
-            raise CheckpointError("this SharedModel was given no checkpoint")
-        with self._saving:
-            with self._lock:
-                if self._in_loop and not by_loop:
-                    raise CheckpointError("only the loop that is feeding this model can save it")
-                state = self._learner.state()
-            self._checkpoint.write(state)
-
-    def close(self) -> None:
-        """Save, and let another writer have the checkpoint."""
-        try:
-            if self._checkpoint and self._checkpoint.is_open and not self._in_loop:
-                self.save()
-        finally:
-            self._release()
-
-    def _release(self) -> None:
-        if self._checkpoint:
-            with self._saving:
-                self._checkpoint.close()
+    def close(self, save: bool = True) -> None:
+        """Save, unless told not to, and let another writer have the checkpoint."""
+        self._keeper.close(save)
 
     def __enter__(self) -> Self:
         return self
@@ -167,13 +141,24 @@ class SharedModel:
         self.close()
 
 
+def _features(x: Any, id: Any) -> Any:
+    if x is _NO_EVENT:
+        if id is None:
+            raise BadEvent("the id is missing")
+        return None
+    if isinstance(x, str):
+        return x
+    if not hasattr(x, "keys"):
+        raise BadEvent(f"features must be a mapping, got {x!r:.80}")
+    return dict(x)  # a model may keep it, while its caller changes it
+
+
 def load(checkpoint: FilePath) -> SharedModel:
     """The model in a checkpoint, to inspect or to serve from, even while its writer runs.
 
-    It has the checkpoint's calibration and counters, an empty join, and no way to save. Loading
-    unpickles, which can run any code: load only files that you trust.
+    It has the checkpoint's calibration and counters, but not its waiting events, and no way to
+    save. Loading unpickles, which can run any code: load only files that you trust.
     """
-    saved = read_state(checkpoint)
-    shared = SharedModel(saved["models"][0])
-    shared._learner = Learner(None, Join(), None, {**saved, "join": None})
+    shared = SharedModel.__new__(SharedModel)
+    shared._keeper = read_keeper(checkpoint)
     return shared

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from streamsample.service.records import DeadLetter, Score
+from streamsample.service.records import Record
 
 BATCH = 1_000  # the most messages that are read at once
 PAUSE = 0.1  # seconds that a read waits for news, so that a stop is noticed
@@ -21,6 +21,7 @@ class Batch:
 
     messages: Iterable[Any] = ()
     where: Callable[[int], str] = str
+    is_at_hand: bool = True  # so that it can be read ahead, with no wait for a live source
     rates: Sequence[bytes | None] | None = None  # a relay's header, unread
     times: Sequence[float] | None = None
 
@@ -71,5 +72,5 @@ class Stream(ABC):
 _encoder = msgspec.json.Encoder(enc_hook=lambda v: v.item() if hasattr(v, "item") else str(v))
 
 
-def encode(record: Score | DeadLetter) -> bytes:
+def encode(record: Record) -> bytes:
     return _encoder.encode(record.to_dict())

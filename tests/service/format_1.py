@@ -1,20 +1,9 @@
-"""The checkpoint that every later release must open and go on from.
-
-``python -m tests.service.format_1`` made ``format-1.checkpoint``. Once format 1 is released, that
-file never changes: a new format gets a file of its own.
-"""
-
-from pathlib import Path
+"""The models in the stored checkpoints. Those name this module, so it keeps its name."""
 
 from river import base
 
 import streamsample
-from streamsample.service import Join, run
-from tests.service.helpers import HALF, as_lines, payments, with_late_labels
-
-CHECKPOINT = Path(__file__).with_name("format-1.checkpoint")
-SAVED_AFTER = 500
-MESSAGES = [{"id": "early", "y": 1}, "junk", *with_late_labels(payments(700, rare=0.1), delay=9)]
+from tests.service.helpers import HALF
 
 
 class Tallies(base.Classifier):
@@ -49,20 +38,3 @@ class OneOfEach(base.Classifier):
 
     def predict_proba_one(self, x):
         return self.members[0].predict_proba_one(x)
-
-
-def learn(n_messages, file, checkpoint):
-    file.write_bytes(as_lines(MESSAGES[:n_messages]))
-    join = Join(max_age=30, default_label=0)
-    return run(OneOfEach(), file, id="id", join=join, checkpoint=checkpoint)
-
-
-if __name__ == "__main__":
-    import shutil
-    import tempfile
-
-    from tests.service import format_1  # so that the file names this module, and not __main__
-
-    with tempfile.TemporaryDirectory() as folder:
-        format_1.learn(SAVED_AFTER, Path(folder, "events.jsonl"), Path(folder, "made"))
-        shutil.copy(Path(folder, "made"), CHECKPOINT)

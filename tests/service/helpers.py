@@ -9,6 +9,7 @@ from collections import Counter
 from river import base, linear_model, preprocessing
 
 from streamsample import RandomUnderSampler
+from streamsample.service import run
 
 HALF = {0: 0.5, 1: 0.5}
 
@@ -61,6 +62,20 @@ def with_late_labels(events, delay):
         yield {"id": i, "a": event["a"], "b": event["b"]}
         if i >= delay and events[i - delay]["y"]:
             yield {"id": i - delay, "y": 1}
+
+
+def event(id, **fields):
+    return {"id": id, "n": id, **fields}
+
+
+def label(id, y=1, **fields):
+    return {"id": id, "y": y, **fields}
+
+
+def joined(messages, **options):
+    """The number and label of each event in the order of learning, and the counters."""
+    result = run(Recorder(), messages, id="id", **options)
+    return [(x["n"], y) for x, y in result.model.examples], result.counters
 
 
 def as_lines(events):

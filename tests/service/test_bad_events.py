@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from river import compose, linear_model, multiclass, neighbors, preprocessing, tree
 
-from streamsample import RandomUnderSampler, ReplayOverSampler
-from streamsample.service import TooManyRejections, features, run
+from streamsample import AutoSampler, RandomUnderSampler, ReplayOverSampler
+from streamsample.service import TooManyRejections, load, run
 from streamsample.service.events import MAX_BYTES, MAX_DEPTH
 from tests.service.helpers import HALF, Recorder, fraud_model, logistic, payments, predictions
 
@@ -26,21 +26,22 @@ BAD = [
     (b'{"a": NaN, "y": 1}', "NaN"),
     (b'{"a": -Infinity, "y": 1}', "infinity"),
     (b'{"a": 1e999, "y": 1}', "out of range"),
-    (b'{"a": 1e200, "b": -1e200, "y": 1}', "'a' is NaN, infinite or beyond"),
-    (b'{"a": 1%s, "y": 1}' % (b"0" * 400), "'a' is NaN, infinite or beyond"),
-    ({"a": math.nan, "y": 1}, "'a' is NaN"),
-    ({"a": np.float32("inf"), "y": 1}, "'a' is NaN"),
-    ({"new": math.inf, "y": 1}, "'new' is NaN"),
-    ({"b": 1, "a": "12", "y": 1}, "'a' has been numeric, but is '12'"),
+    (b'{"a": 1e200, "b": -1e200, "y": 1}', "'a' is infinite or beyond"),
+    (b'{"a": 1%s, "y": 1}' % (b"0" * 400), "'a' is infinite or beyond"),
+    ({"a": np.float32("inf"), "y": 1}, "'a' is infinite"),
+    ({"new": math.inf, "y": 1}, "'new' is infinite"),
+    ({"b": 1, "a": "1,2", "y": 1}, "'a' has been numeric, but is '1,2'"),
     ({"a": 1, "note": "hello", "y": 0}, "the model cannot take {'note': 'hello'}"),
     ({"a": 1, "c": [1], "y": 1}, "'c' is nested"),
     ({"a": 1, "y": 2}, "label 2 (int) is not in desired_dist {0, 1}"),
     ({"a": 1, "y": "fraud"}, "label 'fraud'"),
     ({"a": 1, "y": [1]}, "not hashable"),
-    ({"a": 1, "y": math.nan}, "missing value"),
+    ({"a": 1, "y": math.nan}, "no label in field"),
     ({"a": 1, "y": None}, "no label in field 'y'"),
     (b'{"a": 1, "y": 1%s}' % (b" " * MAX_BYTES), "longer than 1,048,576 bytes"),
     (b'{"a": 1%s, "y": 1}' % (b"0" * 5_000), "not a JSON object"),
+    (("a text", 1), "the model needs features, not a text"),
+    ({f"f{i}": 1 for i in range(200_000)} | {"y": 1}, "has 200,000 features"),
     (b"[" * 100_000, "nested more than"),
 ]
 
@@ -122,16 +123,6 @@ def test_a_null_feature_is_a_missing_one_and_the_callers_event_is_untouched():
     assert events[1] == {"a": None, "b": 3, "y": 1}
 
 
-def test_features_past_the_remembered_number_are_still_checked(monkeypatch):
-    monkeypatch.setattr(features, "MAX_FEATURES", 2)
-    kinds = features.FeatureKinds(lambda x: None)
-    for i in range(5):
-        kinds.check({i: 1.0})
-    assert len(kinds.state()["numeric"]) == 2
-    with pytest.raises(ValueError, match="NaN"):
-        kinds.check({4: math.nan})
-
-
 def labels_learned(model, labels, **options):
     result = run(model, [{"a": 1, "y": y} for y in labels], **options)
     return [y for _, y in getattr(result.model, "classifier", result.model).examples]
@@ -178,7 +169,7 @@ def test_a_binary_model_made_multi_class_takes_any_labels(wrap):
 
 
 def test_a_rejected_event_teaches_neither_a_class_nor_a_kind():
-    events = [{"a": 1, "b": math.nan, "y": "1"}, {"a": "text", "y": 1}]
+    events = [{"a": 1, "b": math.inf, "y": "1"}, {"a": "text", "y": 1}]
     assert repr(run(Recorder(), events).model.examples) == repr([({"a": "text"}, 1)])
 
 
@@ -235,11 +226,31 @@ def test_a_restart_with_a_wrong_set_up_skips_no_event_either(checkpoint):
 
 def test_the_quick_check_of_a_mixed_event_lets_nothing_bad_through():
     good = {"a": 1.0, "city": "Oslo", "y": 0}
-    changes = [{"a": math.nan}, {"a": "1"}, {"city": math.inf}, {"city": []}, {"more": math.nan}]
-    events = [good, *({**good, **change} for change in changes), {"a": 1, "town": [], "y": 0}, good]
-    assert run(Recorder(), events).learned == 2
+    changes = [{"a": math.inf}, {"a": "one"}, {"city": math.inf}, {"city": []}, {"more": math.inf}]
+    bad = [*({**good, **change} for change in changes), {"a": 1, "town": [], "y": 0}]
+    result = run(
+        tree.HoeffdingTreeClassifier(nominal_attributes=["city"]), [*[good] * 50, *bad, good]
+    )
+    assert (result.learned, result.rejected) == (51, 6)
 
 
 def test_only_an_unbroken_run_of_rejections_stops_the_loop():
     assert run(Recorder(), ["x", "x", GOOD[0]] * 5, max_rejections=3).rejected == 10
     assert run(Recorder(), ["x"] * 1_001, max_rejections=None).rejected == 1_001
+
+
+def test_a_sampler_inside_one_vs_rest_does_not_limit_the_classes():
+    model = multiclass.OneVsRestClassifier(RandomUnderSampler(logistic(), {False: 1, True: 1}))
+    assert run(model, [{"a": i % 3, "y": i % 3} for i in range(60)]).learned == 60
+
+
+@pytest.mark.parametrize("make", [logistic, lambda: AutoSampler(logistic(), seed=1)])
+@pytest.mark.parametrize(
+    ("spell", "keys"), [(int, ["0", "1"]), (str, ["0", "1"]), (bool, ["false", "true"])]
+)
+def test_a_binary_models_scores_spell_labels_as_the_stream_does(make, spell, keys, checkpoint):
+    events, scores = [event | {"y": spell(event["y"])} for event in GOOD], []
+    run(make(), events, scores=scores.append, checkpoint=checkpoint)
+    scores.append(load(checkpoint).predict({"a": 1}))
+    assert all(sorted(score.to_dict()["probabilities"]) == keys for score in scores)
+    assert {json.dumps(score.decision) for score in scores if score.ready} <= set(keys)

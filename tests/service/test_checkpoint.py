@@ -1,16 +1,28 @@
 import errno
-import json
 import os
 import pickle
 import pickletools
+import shutil
 import signal
+import sqlite3
+from contextlib import closing
 from importlib.metadata import version
 
 import pytest
 from river import compose
 
-from streamsample.service import CheckpointError, SharedModel, load, run
-from tests.service.helpers import Recorder, fraud_model, logistic, payments, predictions, start
+from streamsample.service import CheckpointError, Join, SharedModel, load, run
+from streamsample.service.store.database import PAGE_SIZE
+from tests.service.formats import FORMAT_1, state_in
+from tests.service.helpers import (
+    Recorder,
+    fraud_model,
+    logistic,
+    payments,
+    predictions,
+    start,
+    with_late_labels,
+)
 
 EVENTS = payments(300)
 
@@ -21,14 +33,26 @@ def saved(checkpoint):
     return checkpoint.read_bytes()
 
 
+def is_sqlite(path):
+    return path.read_bytes().startswith(b"SQLite")
+
+
+def in_the_state(data):
+    at = data.index(b"has_given_a_label")
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
 DAMAGE = {
     "empty": (lambda data: b"", "not a streamsample checkpoint"),
     "a plain pickle": (lambda data: pickle.dumps({}), "not a streamsample checkpoint"),
-    "cut in the header": (lambda data: data[:40], "cut short"),
+    "another database": (lambda data: data.replace(b"SSMP", b"GPKG"), "not a streamsample"),
+    "cut in the header": (lambda data: data[:40], "damaged"),
+    "cut by pages": (lambda data: data[:-PAGE_SIZE], "cut short"),
     "cut at the end": (lambda data: data[:-1], "cut short"),
-    "one bit": (lambda data: data[:-99] + bytes([data[-99] ^ 1]) + data[-98:], "damaged"),
-    "its versions": (lambda data: data.replace(b'"river"', b'"rover"', 1), "damaged"),
-    "newer": (lambda data: data.replace(b"checkpoint 1", b"checkpoint 2"), "newer streamsample"),
+    "one bit": (in_the_state, "damaged"),
+    "its versions": (lambda data: data.replace(b"river", b"rover"), "damaged"),
+    "newer": (lambda data: data[:63] + b"\x03" + data[64:], "newer streamsample"),
+    "format 1, cut": (lambda data: FORMAT_1.read_bytes()[:-1], "cut short"),
 }
 
 
@@ -43,15 +67,30 @@ def test_a_bad_file_is_refused_unread_and_left_as_it_is(damage, saved, checkpoin
     assert checkpoint.read_bytes() == spoil(saved)
 
 
-def test_the_header_names_the_format_and_the_libraries(saved):
-    title, _, versions, _ = saved.split(b"\n", 3)
-    assert title == b"streamsample checkpoint 1"
-    assert json.loads(versions)["river"] == version("river")
+def test_the_file_names_the_format_and_the_libraries(saved, checkpoint):
+    with closing(sqlite3.connect(checkpoint)) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+    assert pickle.loads(state_in(checkpoint))["versions"]["river"] == version("river")
 
 
-def test_the_state_around_the_model_is_plain_data(saved):
-    opcodes = {opcode.name for opcode, _, _ in pickletools.genops(saved.split(b"\n", 3)[3])}
+def test_the_state_around_the_model_is_plain_data(checkpoint):
+    messages = with_late_labels(EVENTS, delay=20)
+    run(fraud_model(), messages, id="id", join=Join(10, default_label=0), checkpoint=checkpoint)
+    opcodes = {opcode.name for opcode, _, _ in pickletools.genops(state_in(checkpoint))}
     assert not opcodes & {"GLOBAL", "STACK_GLOBAL", "REDUCE"}
+
+
+def test_damage_to_a_waiting_event_is_found_before_it_is_unpickled(checkpoint):
+    run(Recorder(), [{"id": 1, "city": "Oslo"}], id="id", checkpoint=checkpoint)
+    checkpoint.write_bytes(checkpoint.read_bytes().replace(b"Oslo", b"Orlo"))
+    with pytest.raises(CheckpointError, match="damaged"):
+        run(Recorder(), [{"id": 1, "y": 1}], id="id", checkpoint=checkpoint)
+
+
+def test_a_large_model_is_stored_in_parts(checkpoint, monkeypatch):
+    monkeypatch.setattr("streamsample.service.store.checkpoint.PART_SIZE", 100)
+    examples = run(Recorder(), EVENTS, checkpoint=checkpoint).model.examples
+    assert load(checkpoint).model.examples == examples
 
 
 def test_a_model_whose_class_is_gone_is_explained(checkpoint, monkeypatch):
@@ -64,13 +103,6 @@ def test_a_model_whose_class_is_gone_is_explained(checkpoint, monkeypatch):
 def test_a_model_that_cannot_be_saved_is_refused_before_any_event(checkpoint):
     with pytest.raises(CheckpointError, match="cannot be pickled"):
         SharedModel(compose.FuncTransformer(lambda x: x) | logistic(), checkpoint)
-
-
-def test_the_checkpoints_model_wins_and_says_so_if_it_differs(saved, checkpoint, caplog):
-    run(fraud_model(), [], checkpoint=checkpoint)
-    assert not caplog.records
-    assert run(Recorder(), [], checkpoint=checkpoint).model[-1].sampler.seen.total() == 100
-    assert "another model" in caplog.text
 
 
 def test_calibration_and_feature_kinds_are_saved_too(saved, checkpoint):
@@ -99,13 +131,38 @@ def test_a_second_writer_is_refused_but_a_reader_is_not(saved, checkpoint):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX folders and modes")
-def test_the_file_is_synced_before_the_rename_and_keeps_its_mode(saved, checkpoint, monkeypatch):
+def test_a_new_file_is_synced_before_its_rename_and_keeps_the_mode(checkpoint, monkeypatch):
+    shutil.copy(FORMAT_1, checkpoint)
     checkpoint.chmod(0o600)
     is_replaced = []
-    monkeypatch.setattr(os, "fsync", lambda _: is_replaced.append(checkpoint.read_bytes() != saved))
-    run(fraud_model(), EVENTS, checkpoint=checkpoint)
+    monkeypatch.setattr(os, "fsync", lambda _: is_replaced.append(is_sqlite(checkpoint)))
+    SharedModel(Recorder(), checkpoint).close()
     assert is_replaced == [False, True]  # the draft, then the folder
     assert checkpoint.stat().st_mode & 0o777 == 0o600
+
+
+def test_the_one_file_holds_each_save_and_a_copy_of_it_resumes(checkpoint, tmp_path):
+    with SharedModel(Recorder(), checkpoint) as shared:
+        for n in range(3):
+            shared.predict({"n": n}, id=n)
+            shared.save()
+        shared.predict({"n": 3}, id=3)
+        shutil.copy(checkpoint, tmp_path / "backup")
+    labels = [{"id": n, "y": 0} for n in range(4)]
+    assert run(Recorder(), labels, id="id", checkpoint=tmp_path / "backup").learned == 3
+    assert not [*tmp_path.glob("*-wal"), *tmp_path.glob("*-shm"), *tmp_path.glob("*.tmp")]
+
+
+def test_a_save_writes_what_has_changed_and_not_what_waits(checkpoint):
+    def pages():
+        data = checkpoint.read_bytes()
+        return [data[start : start + PAGE_SIZE] for start in range(0, len(data), PAGE_SIZE)]
+
+    run(Recorder(), ({"id": n, "n": n} for n in range(60_000)), id="id", checkpoint=checkpoint)
+    before = pages()
+    run(Recorder(), [{"id": "new", "n": 0}, {"id": 30_000, "y": 1}], id="id", checkpoint=checkpoint)
+    assert len(before) > 100
+    assert len(set(pages()) - set(before)) <= 10
 
 
 def assert_nothing_was_lost(saved, checkpoint):
@@ -115,29 +172,60 @@ def assert_nothing_was_lost(saved, checkpoint):
     assert predictions(resumed) == predictions(run(fraud_model(), EVENTS).model)
 
 
-def test_a_disk_that_is_found_full_at_the_sync(saved, checkpoint, monkeypatch):
+def test_a_disk_that_is_found_full_at_the_sync_leaves_format_1_as_it_was(checkpoint, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(CheckpointError, match="No space left"):
-        patch.setattr(os, "fsync", full)
-        run(fraud_model(), EVENTS, checkpoint=checkpoint)
-    assert_nothing_was_lost(saved, checkpoint)
+    shutil.copy(FORMAT_1, checkpoint)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(CheckpointError, match="No space left"):
+        SharedModel(Recorder(), checkpoint).close()
+    assert checkpoint.read_bytes() == FORMAT_1.read_bytes()
+    assert not list(checkpoint.parent.glob("*.tmp"))
 
 
-def run_with_little_room(checkpoint, room, scores):
+def limit_files_to(room):
     import resource
 
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
-    with pytest.raises(OSError if scores else CheckpointError, match="too large"):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+
+
+def run_with_little_room(checkpoint, scores):
+    limit_files_to(PAGE_SIZE)
+    with pytest.raises(OSError if scores else CheckpointError, match=r"too large|cannot write"):
         run(fraud_model(), EVENTS, checkpoint=checkpoint, scores=scores)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
 @pytest.mark.parametrize("with_scores", [False, True])
 def test_a_disk_that_fills_up_half_way_through_a_write(with_scores, saved, checkpoint, file):
-    child = start(run_with_little_room, checkpoint, len(saved) // 2, file if with_scores else None)
+    file.write_bytes(b"\n" * PAGE_SIZE)
+    child = start(run_with_little_room, checkpoint, file if with_scores else None)
     child.join(60)
     assert child.exitcode == 0
     assert_nothing_was_lost(saved, checkpoint)
+
+
+def serve_through_a_full_disk(checkpoint):
+    with SharedModel(Recorder(), checkpoint) as shared:
+        for n in range(3_000):
+            shared.predict({"n": n}, id=n)
+            if n == 1_000:
+                shared.save()
+                limit_files_to(PAGE_SIZE)
+            if n in (1_500, 2_000):
+                with pytest.raises(CheckpointError, match="cannot write"):
+                    shared.save()
+                assert load(checkpoint).counters.waiting == 1_001
+        limit_files_to(-1)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
+def test_what_a_failed_save_could_not_write_is_in_the_next(checkpoint):
+    child = start(serve_through_a_full_disk, checkpoint)
+    child.join(60)
+    assert child.exitcode == 0
+    labels = [{"id": n, "y": 0} for n in range(3_000)]
+    examples = run(Recorder(), labels, id="id", checkpoint=checkpoint).model.examples
+    assert examples == [({"n": n}, 0) for n in range(3_000)]

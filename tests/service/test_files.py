@@ -2,15 +2,23 @@ import codecs
 import gzip
 import json
 import os
+import signal
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from streamsample.service import JsonLines, SharedModel, SourceError, TooManyRejections, files, run
+from streamsample.service import (
+    JsonLines,
+    SharedModel,
+    SourceError,
+    TooManyRejections,
+    line_reader,
+    run,
+)
 from streamsample.service.events import MAX_BYTES
-from tests.service.helpers import Recorder, as_lines, fraud_model, payments, wait_until
+from tests.service.helpers import Recorder, as_lines, fraud_model, payments, start, wait_until
 
 EVENTS = payments(60)
 EXAMPLES = [({"a": e["a"], "b": e["b"]}, e["y"]) for e in EVENTS]
@@ -28,10 +36,10 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("block", [7, 100, files.BLOCK])
+@pytest.mark.parametrize("block", [7, 100, line_reader.BLOCK])
 @pytest.mark.parametrize("form", FORMS)
 def test_ordinary_files_read_like_a_clean_one(form, block, file, checkpoint, monkeypatch):
-    monkeypatch.setattr(files, "BLOCK", block)
+    monkeypatch.setattr(line_reader, "BLOCK", block)
     file.write_bytes(FORMS[form])
     for _ in range(2):
         result = run(Recorder(), JsonLines(file), checkpoint=checkpoint)
@@ -115,7 +123,7 @@ def test_follow_waits_for_whole_lines_and_through_a_rotation(file):
     file.write_bytes(CLEAN[:-9])
     with ThreadPoolExecutor() as pool:
         try:
-            job = pool.submit(run, shared, JsonLines(file, follow=True, allow_gaps=True), stop=stop)
+            job = pool.submit(run, shared, JsonLines(file, follow=True), stop=stop)
             wait_until(lambda: shared.counters.learned == 59)
             with file.open("ab") as out:
                 out.write(CLEAN[-9:])
@@ -130,9 +138,9 @@ def test_follow_waits_for_whole_lines_and_through_a_rotation(file):
 
 def test_follow_reads_what_was_written_just_before_a_rotation(file, monkeypatch):
     file.write_bytes(CLEAN)
-    reader = JsonLines(file, follow=True, allow_gaps=True)._reader(None, in_order=False)
+    reader = JsonLines(file, follow=True)._reader(None, in_order=False)
 
-    def rotate_as_the_end_is_reached():
+    def rotate_as_the_end_is_reached(*_):
         monkeypatch.undo()
         with file.open("ab") as out:
             out.write(b"last\n")
@@ -141,8 +149,43 @@ def test_follow_reads_what_was_written_just_before_a_rotation(file, monkeypatch)
         return []
 
     reader.read(99)
-    monkeypatch.setattr(reader, "_last_line", rotate_as_the_end_is_reached)
+    monkeypatch.setattr(reader, "_whole_lines", rotate_as_the_end_is_reached)
     assert [line for _ in range(4) for line in reader.read(99).messages] == [b"last\n", b"new\n"]
+    reader.close()
+
+
+def test_a_renamed_log_is_read_for_as_long_as_it_is_written_to(file):
+    def lines():
+        return [line for _ in range(3) for line in reader.read(99).messages]
+
+    with file.open("ab", buffering=0) as log:
+        reader = JsonLines(file, follow=True)._reader(None, in_order=False)
+        log.write(b"1\n")
+        file.rename(file.with_suffix(".1"))
+        assert lines() == [b"1\n"]
+        file.touch()  # as logrotate does, before it tells the writer
+        assert lines() == []
+        log.write(b"2\n3")
+    file.write_bytes(b"4\n")
+    assert reader.read(1).messages == [b"2\n"]
+    file.rename(file.with_suffix(".2"))  # again, while the reader is still behind
+    file.write_bytes(b"5\n")
+    assert lines() + lines() == [b"3", b"4\n", b"5\n"]
+    reader.close()
+
+
+@pytest.mark.parametrize("start_is_kept", [True, False])
+def test_a_followed_file_that_is_replaced_is_no_rotation(start_is_kept, file):
+    file.write_bytes(b"1\n")
+    reader = JsonLines(file, follow=True)._reader(None, in_order=False)
+    reader.read(9)
+    file.with_suffix(".new").write_bytes(b"1\n2\n" if start_is_kept else b"3\n2\n")
+    file.with_suffix(".new").replace(file)
+    if start_is_kept:
+        assert [line for _ in range(2) for line in reader.read(9).messages] == [b"2\n"]
+    else:
+        with pytest.raises(SourceError, match="replaced"):
+            reader.read(9)
     reader.close()
 
 
@@ -174,6 +217,24 @@ def test_file_sinks_append_json_lines(file, tmp_path):
     assert (score["id"], score["probabilities"].keys()) == ("p1", {"0", "1"})
     letter = json.loads(letters.read_text())
     assert (letter["position"], letter["event"]) == (f"{file}:2", '\\xff"bad')
+
+
+def score_with_little_room(scores):
+    import resource
+
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000, 1_000))
+    with pytest.raises(OSError, match="too large"):
+        run(fraud_model(), EVENTS, scores=scores)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
+def test_a_disk_that_fills_and_recovers_leaves_whole_lines(file):
+    child = start(score_with_little_room, file)
+    child.join(60)
+    assert child.exitcode == 0
+    run(fraud_model(), EVENTS, scores=file)
+    assert 60 < len([json.loads(line) for line in file.read_bytes().splitlines()]) < 80
 
 
 def test_the_source_cannot_be_a_sink(file):

@@ -1,3 +1,5 @@
+import json
+import random
 import time
 from datetime import timedelta
 
@@ -5,47 +7,140 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamsample.service import BadEvent, CheckpointError, Join, SharedModel, run
-from tests.service.helpers import Recorder, fraud_model
+from streamsample.service import BadEvent, CheckpointError, Correction, Join, SharedModel, run
+from streamsample.service.join import tables
+from tests.service.helpers import Recorder, event, fraud_model, joined, label
+
+arrivals = st.lists(
+    st.tuples(st.integers(0, 25), st.sampled_from([None, None, 0, 1])), min_size=9, max_size=90
+)
 
 
-def joined(messages, **options):
-    result = run(Recorder(), messages, id="id", **options)
-    return [(x["n"], y) for x, y in result.model.examples], result.counters
+def as_messages(arrivals):
+    return [event(i) if y is None else label(i, y) for i, y in arrivals]
 
 
-def event(id, **fields):
-    return {"id": id, "n": id, **fields}
-
-
-def label(id, y=1, **fields):
-    return {"id": id, "y": y, **fields}
-
-
-@given(st.lists(st.tuples(st.integers(0, 5), st.sampled_from([None, None, 0, 1]))))
-def test_each_id_is_learned_once_with_its_first_label_in_any_order(arrivals):
-    examples, counters = joined([event(i) if y is None else label(i, y) for i, y in arrivals])
+@given(arrivals)
+def test_each_id_is_learned_once_or_still_held_with_one_of_its_labels(arrivals):
+    examples, counters = joined(as_messages(arrivals))
     events = {i for i, y in arrivals if y is None}
-    first_labels = {i: y for i, y in reversed(arrivals) if y is not None}
-    assert sorted(examples) == sorted((i, y) for i, y in first_labels.items() if i in events)
-    assert counters.waiting == len(events ^ first_labels.keys())
-    assert counters.repeated == len(arrivals) - len(events) - len(first_labels)
+    labelled = {i for i, y in arrivals if y is not None}
+    assert len(dict(examples)) == len(examples) == len(events & labelled) - counters.held
+    assert set(examples) <= set(arrivals)
+    assert counters.waiting - counters.held == len(events ^ labelled)
+    extra = len(arrivals) - len(events) - len(labelled)
+    assert counters.repeated + counters.corrections == extra
 
 
-@given(st.lists(st.tuples(st.integers(0, 30), st.booleans())), st.integers(1, 9), st.integers(1, 9))
-def test_every_message_is_accounted_for_within_the_bounds(arrivals, max_age, max_size):
-    messages = [label(i) if is_label else event(i) for i, is_label in arrivals]
+@given(st.lists(st.integers(0, 9) | st.none()), st.integers(1, 6))
+def test_with_a_default_label_each_event_is_learned_in_order_at_one_age(delays, max_age):
+    messages = []
+    for now in range(len(delays)):
+        messages.append(event(now))
+        messages += [label(i) for i, delay in enumerate(delays) if delay == now - i]
+    examples, _ = joined(messages, join=Join(max_age, default_label=0))
+    in_time = [int(delay is not None and delay <= max_age) for delay in delays]
+    assert examples == list(enumerate(in_time))[: -max_age - 1]
+
+
+@given(
+    st.lists(st.integers(0, 199), unique=True, min_size=20), st.integers(1, 30), st.integers(1, 9)
+)
+def test_every_message_is_accounted_for_within_the_bounds(numbers, max_age, max_size):
+    messages = [label(n // 2) if n % 2 else event(n // 2) for n in numbers]
     _, c = joined(messages, join=Join(max_age, max_size))
-    dropped = c.repeated + c.late_labels + c.expired_events + c.expired_labels + c.overflowed
-    assert 2 * c.learned + c.waiting + dropped == len(messages)
-    assert c.waiting <= max_size
+    dropped = c.late_labels + c.expired_events + c.expired_labels + c.overflowed
+    assert 2 * c.learned + c.waiting + c.held + dropped == len(messages)
+    assert c.waiting <= 2 * max_size  # so many events, and so many labels
 
 
-def test_age_in_events_and_the_default_label():
-    messages = [event(0), event(1), event(2), label(0), event(3), event(4), label(1)]
-    examples, counters = joined(messages, join=Join(max_age=2, default_label="0"), classes=[0, 1])
-    assert examples == [(0, 1), (1, 0)]
-    assert (counters.defaulted, counters.late_labels, counters.waiting) == (1, 1, 3)
+@pytest.mark.parametrize("default", [None, 0])
+@pytest.mark.parametrize("seed", range(3))
+def test_restarts_and_the_disk_change_nothing(seed, default, checkpoint, monkeypatch):
+    rng, timed = random.Random(seed), []
+    for i in range(1_500):
+        timed += [(i + rng.choice([0, 0, 300]), event(i)) for _ in range(rng.choice([1, 1, 2]))]
+        delays = [rng.expovariate(rng.choice([0.2, 0.002])) - 3 for _ in range(rng.randrange(3))]
+        timed += [(i + delay, label(i, rng.randrange(2))) for delay in delays]
+    timed.sort(key=lambda pair: pair[0])
+    messages = [m | {"at": 1e9 + at + (rng.random() < 0.01) * 1e6} for at, m in timed]
+    join = Join(timedelta(seconds=60), max_size=[None, 30, None][seed], default_label=default)
+
+    def learned(shared):
+        result = run(shared, iter(messages), id="id", time="at")
+        return [(x["n"], y) for x, y in result.model.examples], result.counters
+
+    in_memory = learned(SharedModel(Recorder(), join=join))
+    for end in (1, 2, *range(100, len(messages), 170), None):
+        options = {"join": join, "checkpoint": checkpoint, "checkpoint_every": 50}
+        restarted = joined(iter(messages[:end]), time="at", **options)
+    assert restarted == in_memory
+    monkeypatch.setattr(tables, "MOST_UNSAVED_BYTES", 0)
+    assert learned(SharedModel(Recorder(), join=join)) == in_memory
+
+
+def test_memory_does_not_grow_with_the_waiting_events(monkeypatch):
+    import tracemalloc
+
+    monkeypatch.setattr(tables, "MOST_UNSAVED_BYTES", 500_000)
+    shared = SharedModel(Recorder())
+    tracemalloc.start()
+    for n in range(3_000):
+        shared.predict({"n": n, "text": "x" * 5_000}, id=n)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3_000_000
+    for n in range(3_000):
+        shared.label(n, 0)
+    assert [x["n"] for x, _ in shared.model.examples] == list(range(3_000))
+
+
+def test_old_ids_leave_the_disk(checkpoint):
+    join, sizes = Join(100, default_label=0), []
+    for start in range(0, 40_000, 10_000):
+        events = map(event, range(start, start + 10_000))
+        run(fraud_model(), events, id="id", join=join, checkpoint=checkpoint, checkpoint_every=500)
+        sizes.append(checkpoint.stat().st_size)
+    assert sizes[-1] <= 1.2 * sizes[0]
+
+
+@pytest.mark.parametrize("default", [None, 0])
+def test_when_all_labels_come_promptly_so_does_the_learning(default):
+    shared = SharedModel(Recorder(), join=Join(default_label=default))
+    for n in range(500):
+        shared.predict({"n": n}, id=n)
+        shared.label(n, int(n % 50 == 49))
+        assert shared.counters.learned == n + 1
+
+
+def test_events_that_never_get_a_label_do_not_hold_up_the_rest():
+    rng, shared, lags = random.Random(0), SharedModel(Recorder()), []
+    for n in range(6_000):
+        shared.predict({"n": n}, id=n)
+        if n >= 5 and rng.random() < 0.3:
+            shared.label(n - 5, int(rng.random() < 0.1))
+        if n == 3_000:
+            shared.label(0, 1)  # one straggler
+        lags.append(shared.counters.held)
+    assert max(lags) < 80
+
+
+def test_a_label_that_was_given_up_on_is_learned_when_it_comes():
+    messages = [event(0), *(m for n in range(1, 9) for m in (event(n), label(n, n % 2))), label(0)]
+    assert [n for n, _ in joined(iter(messages))[0]] == [*range(1, 9), 0]
+
+
+def test_no_event_is_learned_before_min_age():
+    messages = [m for n in range(9) for m in (event(n), label(n, 0))]
+    messages.insert(6, label(0, 1))
+    examples, _ = joined(messages, join=Join(9, default_label=0, min_age=3))
+    assert examples == [(0, 1), *((n, 0) for n in range(1, 6))]
+
+
+def test_a_backfill_of_events_and_then_most_of_their_labels_is_learned():
+    labels = [label(n, int(n % 10 == 5)) for n in range(1_000) if n % 7]
+    examples, _ = joined([*map(event, range(1_000)), *labels])
+    assert examples == [(m["id"], m["y"]) for m in labels]
 
 
 def test_what_expires_is_counted():
@@ -53,43 +148,48 @@ def test_what_expires_is_counted():
     assert (examples, counters.expired_labels, counters.expired_events) == ([], 1, 1)
 
 
-def test_a_full_join_gives_no_default_label(caplog):
-    examples, counters = joined(map(event, range(9)), join=Join(max_size=3, default_label=0))
-    assert (examples, counters.overflowed) == ([], 6)
+def test_corrections_in_time_and_too_late(tmp_path):
+    messages = [event(0), event(1), label(0), label(0, "0"), event(2), event(3), event(4)]
+    messages += [label(1, 0), label(1), label(1), label(0)]
+    sink = tmp_path / "corrections.jsonl"
+    join = Join(max_age=2, default_label="0")
+    examples, counters = joined(messages, join=join, classes=[0, 1], corrections=sink)
+    assert examples == [(0, 0), (1, 0)]
+    assert [json.loads(line) for line in sink.read_text().splitlines()] == [
+        {"id": 0, "old": 1, "new": 0, "in_time": True},
+        {"id": 1, "old": 0, "new": 1, "in_time": False},
+        {"id": 0, "old": 0, "new": 1, "in_time": False},
+    ]
+    assert (counters.corrections, counters.late_labels, counters.repeated) == (3, 3, 1)
+
+
+def test_a_shared_model_returns_the_correction():
+    shared = SharedModel(Recorder())
+    shared.predict({"n": 0}, id="a")
+    assert [shared.label("a", y) for y in (0, 0, 1)] == [None, None, Correction("a", 0, 1, False)]
+
+
+def test_a_label_finds_its_event_for_long_after_a_repeat_would_not(checkpoint):
+    options = {"join": Join(100, default_label=0), "checkpoint": checkpoint, "checkpoint_every": 50}
+    joined(map(event, range(1_300)), **options)
+    _, counters = joined([label(50), label(150), event(1_050), event(1_150)], **options)
+    assert (counters.corrections, counters.repeated) == (1, 1)
+
+
+def test_a_full_join_keeps_an_even_sample(caplog):
+    examples, counters = joined(map(event, range(20_000)), join=Join(2_000, 200, default_label=0))
+    assert counters.learned + counters.waiting + counters.overflowed == 20_000
+    assert counters.waiting <= 200
+    stretches = [
+        sum(start <= n < start + 500 for n, _ in examples) for start in range(10_000, 18_000, 500)
+    ]
+    assert min(stretches) > 25
     assert caplog.text.count("join is full") == 1
 
 
-def test_age_by_the_events_own_time():
-    messages = [
-        event(0, at="2024-01-01T00:00:00Z"),
-        event(1, at="2024-01-01T01:30:00+01:00"),
-        event(2, at=1_704_067_200_000),  # milliseconds
-        label(1, at=1_704_067_200 + 3_601),
-    ]
-    examples, counters = joined(messages, time="at", join=Join(timedelta(hours=1), default_label=0))
-    assert (examples, counters.rejected) == ([(0, 0), (1, 1)], 1)
-
-
-def test_a_label_with_no_time_does_not_move_a_replay_to_the_present():
-    messages = [event(0, at=100), event(1, at=101), label(0), label(1)]
-    examples, _ = joined(messages, time="at", join=Join(timedelta(hours=1), default_label=0))
-    assert examples == [(0, 1), (1, 1)]
-
-
-def test_a_label_with_no_time_may_be_the_very_first_message():
-    join = Join(timedelta(hours=1), default_label=0)
-    messages = [label(0), event(0, at="2024-01-01"), event(1, at="2024-01-02")]
-    assert joined(messages, time="at", join=join)[0] == [(0, 1)]
-
-
-def test_an_event_needs_its_time():
-    letters = []
-    joined([event(0, at=5)], time="when", join=Join(timedelta(1)), dead_letters=letters.append)
-    assert [letter.reason for letter in letters] == ["no time in field 'when'"]
-
-
-def test_an_early_label_with_null_features_waits_for_its_event():
-    assert joined([label(0, n=None), event(0, y=None)])[0] == [(0, 1)]
+def test_a_join_full_of_events_that_were_given_up_on_goes_on_learning():
+    messages = [m for n in range(3_000) for m in (event(n), label(n, n // 2 % 2))[: 1 + n % 2]]
+    assert joined(messages, join=Join(max_size=100))[1].learned > 1_400
 
 
 def test_age_by_the_wall_clock():
@@ -110,16 +210,28 @@ def test_an_event_that_brings_its_label_is_learned_once():
     assert joined([event(0, y=1), event(0, y=1), label(0)])[0] == [(0, 1)]
 
 
-def test_other_fields_of_a_late_label_are_not_features():
-    assert joined([event(0), label(0, reason="stolen card")])[0] == [(0, 1)]
+@pytest.mark.parametrize("fields", [{"n": None}, {"n": float("nan")}, {"why": "stolen", "days": 3}])
+@pytest.mark.parametrize("order", [1, -1])
+def test_other_fields_of_a_label_are_not_features(order, fields):
+    pair = [event(1, y=None), label(1, **fields)][::order]
+    assert joined(pair)[0] == [(1, 1)]
+    assert joined(iter([event(0), label(0, 0), *pair]))[0] == [(0, 0), (1, 1)]
+
+
+def test_a_whole_event_with_a_new_feature_is_still_an_event():
+    assert joined([event(0), label(0, 0), event(1, y=1, more=2)])[0] == [(0, 0), (1, 1)]
 
 
 def test_a_bad_label_leaves_the_event_waiting_for_a_good_one():
     assert joined([event(0), label(0, "maybe"), label(0)], classes=[0, 1])[0] == [(0, 1)]
 
 
+def test_an_event_that_cannot_wait_on_disk_is_refused():
+    assert joined([event(0, callback=lambda: None)])[1].rejected == 1
+
+
 def test_both_sides_and_the_finished_ids_survive_a_restart(checkpoint):
-    joined([event(0), label(1), event(2), label(2)], checkpoint=checkpoint)
+    joined([event(2), label(2), event(0), label(1)], checkpoint=checkpoint)
     examples, _ = joined([label(0), event(1), event(2, y=1)], checkpoint=checkpoint)
     assert examples == [(2, 1), (0, 1), (1, 1)]
     with pytest.raises(CheckpointError, match="number of events"):
@@ -127,7 +239,8 @@ def test_both_sides_and_the_finished_ids_survive_a_restart(checkpoint):
 
 
 def test_wrong_settings_are_refused_at_once():
-    for settings in ({"max_age": 0}, {"max_age": 1.5}, {"max_age": timedelta()}, {"max_size": 0}):
+    ages = [{"max_age": age} for age in (0, 1.5, timedelta())]
+    for settings in (*ages, {"max_size": 0}, {"min_age": timedelta(1)}, {"min_age": 10**6}):
         with pytest.raises((TypeError, ValueError), match=next(iter(settings))):
             Join(**settings)
     with pytest.raises(BadEvent, match="'no'"):

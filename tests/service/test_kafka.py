@@ -62,7 +62,7 @@ def test_scores_and_dead_letters_go_to_topics(broker):
     assert run(fraud_model(), broker.kafka(events), id="id", **sinks).rejected == 2
     [score] = broker.read(scores)
     assert score.key() == b"7"
-    assert json.loads(score.value()).keys() == {"id", "decision", "probabilities"}
+    assert json.loads(score.value()).keys() == {"id", "decision", "ready", "probabilities"}
     positions = sorted(json.loads(m.value())["position"] for m in broker.read(letters))
     assert positions == [f"{events}[2]@3", f"{events}[2]@4"]
 
@@ -79,7 +79,7 @@ def test_while_catching_up_no_event_is_defaulted_whose_label_is_unread(broker, m
 
     def watch(self, messages):
         hold(self, messages)
-        held.append(len(self._held))
+        held.append(sum(len(lane.messages) for lane in self._lanes.values()))
 
     monkeypatch.setattr(reader.MergingReader, "_hold", watch)
     monkeypatch.setattr(reader, "MOST_HELD", 8 * 1_000 * reader.OVERHEAD)
@@ -91,24 +91,37 @@ def test_while_catching_up_no_event_is_defaulted_whose_label_is_unread(broker, m
         broker.send(labels, messages, timestamp=lambda i, n=n: 1_000 * (n + 10 * i + 30))
     source = broker.kafka([events, labels], {"max.partition.fetch.bytes": 100})
     result = run(Recorder(), source, id="id", join=Join(timedelta(minutes=1), default_label=0))
-    assert [x["n"] for x, y in result.model.examples if y] == list(frauds)
-    assert result.counters.defaulted + result.counters.waiting == 10_800
-    assert (result.counters.waiting < 60, result.counters.repeated) == (True, 0)
+    examples, counters = result.model.examples, result.counters
+    assert [x["n"] for x, y in examples if y] == list(frauds)[: len(frauds) - counters.held]
+    assert counters.defaulted + counters.waiting - counters.held == 10_800
+    assert counters.waiting - counters.held < 60
+    assert (counters.repeated, counters.late_labels) == (0, 0)
     assert max(held) < 9_000
+
+
+def test_one_wrong_timestamp_neither_holds_up_its_partition_nor_moves_the_clock(broker):
+    events, labels, frauds = broker.topic(), broker.topic(), range(0, 1_900, 10)
+    messages = [{"id": n, "n": n} for n in range(2_000)]
+    broker.send(events, messages, timestamp=lambda n: 10**12 if n == 500 else 1 + 1_000 * n)
+    broker.send(labels, [{"id": n, "y": 1} for n in frauds], timestamp=lambda i: 10**4 * (i + 3))
+    join = Join(timedelta(minutes=1), default_label=0)
+    result = run(Recorder(), broker.kafka([events, labels]), id="id", join=join)
+    assert [x["n"] for x, y in result.model.examples if y] == list(frauds)
+    assert 1_930 < result.learned < 1_945
 
 
 def test_a_client_error_while_merging_skips_no_message(broker, checkpoint, monkeypatch):
     def fail_once_there_are_messages(self):
-        if self._lanes:
+        if any(self._connection.fetched.values()):
             raise RuntimeError("cannot pause")
 
     topic = broker.topic()
-    broker.send(topic, [{"id": n, "n": n, "y": 0} for n in range(99)], partition=0)
+    broker.send(topic, [{"id": n, "n": n, "y": 0} for n in range(1_500)], partition=0)
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="cannot pause"):
         patch.setattr(reader.MergingReader, "_throttle", fail_once_there_are_messages)
         run(Recorder(), broker.kafka(topic), id="id", checkpoint=checkpoint)
     result = run(Recorder(), broker.kafka(topic), id="id", checkpoint=checkpoint)
-    assert learned(result) == list(range(99))
+    assert learned(result) == list(range(1_500))
 
 
 def test_a_lone_label_is_joined_whatever_its_rate(broker):

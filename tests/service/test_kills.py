@@ -1,13 +1,13 @@
 """Twenty `kill -9`s at random moments, every other one in the midst of a checkpoint write."""
 
 import json
-import os
 import random
 import time
 from collections import Counter
 from itertools import count
 
 from streamsample.service import Join, JsonLines, load, run
+from streamsample.service.store import checkpoint as store
 from tests.service.helpers import (
     Recorder,
     as_lines,
@@ -24,7 +24,7 @@ KILLS = 20
 
 def victim(job, args, events_first, in_a_write, ready):
     """Tell the parent when to kill. The run soon stalls, so it cannot get far ahead of the kill."""
-    events, syncs, real_sync = count(1), count(), os.fsync
+    events, writes = count(1), count()
 
     def parse(event):
         past = next(events) - events_first
@@ -32,20 +32,29 @@ def victim(job, args, events_first, in_a_write, ready):
             ready.send(None) if past == 0 else time.sleep(0.0001 if past < 150 else 60)
         return event
 
-    def sync(descriptor):
-        # Before the draft is safe, or between its rename and the sync of the folder.
-        if next(events) >= events_first and next(syncs) == 2 + events_first % 3:
-            ready.send(None)
-            time.sleep(60)
-        real_sync(descriptor)
+    def stall():
+        ready.send(None)
+        time.sleep(60)
+
+    def transact(connection, changes):
+        """Stall just before the commit, or after it while it is only in the log."""
+        is_last = next(events) >= events_first and next(writes) == 1
+        connection.execute("PRAGMA cache_size = 1")  # so that some pages reach the disk early
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            changes(connection)
+            if is_last and events_first % 2:
+                stall()
+        if is_last:
+            stall()
 
     if in_a_write:
-        os.fsync = sync
+        store.transact = transact
     job(*args, parse=parse, checkpoint_every=40)
 
 
 def kill_repeatedly(job, checkpoint, *args):
-    rng, progress, drafts = random.Random(0), [], 0
+    rng, progress, logs = random.Random(0), [], 0
     for kill in range(KILLS):
         heard, ready = processes.Pipe(duplex=False)
         child = start(victim, job, (checkpoint, *args), rng.randrange(50, 250), kill % 2, ready)
@@ -54,9 +63,9 @@ def kill_repeatedly(job, checkpoint, *args):
         child.kill()
         child.join()
         assert child.exitcode != 0
-        drafts += checkpoint.with_name(f"{checkpoint.name}.tmp").exists()
+        logs += checkpoint.with_name(f"{checkpoint.name}-wal").stat().st_size > 0
         progress.append(load(checkpoint).counters.scored)
-    assert drafts and len(set(progress)) > KILLS // 2
+    assert logs and len(set(progress)) > KILLS // 2
 
 
 def from_file(checkpoint, file, scores, **options):

@@ -1,16 +1,17 @@
 import asyncio
 import math
+import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 
 import pytest
-from river import base, linear_model, preprocessing, tree
+from river import anomaly, base, linear_model, preprocessing, tree
 
 from streamsample import AutoSampler, Calibrated, RandomUnderSampler
 from streamsample.service import BadEvent, CheckpointError, SharedModel, load, run
-from tests.service.helpers import HALF, Recorder, fraud_model, logistic, payments, wait_until
+from tests.service.helpers import HALF, Recorder, fraud_model, logistic, payments, start, wait_until
 
 
 @pytest.fixture
@@ -72,7 +73,7 @@ def test_others_predict_and_count_while_a_loop_learns_but_cannot_save(checkpoint
     with SharedModel(fraud_model(), checkpoint) as shared, ThreadPoolExecutor() as pool:
         job = pool.submit(run, shared, source())
         wait_until(lambda: shared.counters.learned == 30)
-        assert shared.predict({"a": 1, "b": 1}).decision in (0, 1)
+        assert shared.predict({"a": 1, "b": 1}).probabilities.keys() == {0, 1}
         with pytest.raises(CheckpointError, match="only the loop"):
             shared.save()
         go_on.set()
@@ -116,6 +117,7 @@ def test_a_model_without_probabilities_still_decides():
             return self.answer
 
     shared = SharedModel(sampled(Contrary()))
+    shared.learn({"a": 1}, 0)
     shared.learn({"a": 1}, 1)
     score = shared.predict({"a": 1})
     assert (score.decision, score.probabilities) == (0, {})
@@ -124,7 +126,7 @@ def test_a_model_without_probabilities_still_decides():
 def test_bad_calls_raise_and_are_counted():
     shared = SharedModel(fraud_model())
     calls = [
-        lambda: shared.predict({"a": math.nan}, id=1),
+        lambda: shared.predict({"a": math.inf}, id=1),
         lambda: shared.predict([1, 2]),
         lambda: shared.learn({"a": 1}, None),
         lambda: shared.label(1, "maybe"),
@@ -143,3 +145,64 @@ def test_a_waiting_event_and_a_snapshot_are_copies():
     before = shared.snapshot()
     shared.label(1, 0)
     assert (before.examples, shared.model.examples) == ([], [({"a": 1}, 0)])
+
+
+def test_a_converted_model_without_probabilities_decides():
+    from river import compat  # not at the top, since child processes import this module
+    from sklearn.linear_model import SGDClassifier
+
+    hinge, scores = compat.convert_sklearn_to_river(SGDClassifier(random_state=0), [0, 1]), []
+    events = [{"a": 2 * (i % 2) - 1, "y": i % 2} for i in range(40)]
+    assert run(sampled(hinge), events, scores=scores.append).rejected == 0
+    assert [(s.decision, s.probabilities) for s in scores[-2:]] == [(0, {}), (1, {})]
+
+
+def test_an_anomaly_detector_is_refused_at_once():
+    for detector in (anomaly.HalfSpaceTrees(), anomaly.QuantileFilter(anomaly.OneClassSVM(), 0.9)):
+        with pytest.raises(TypeError, match="must be a classifier"):
+            SharedModel(preprocessing.MinMaxScaler() | detector)
+
+
+@pytest.mark.parametrize("make", [fraud_model, logistic, tree.HoeffdingTreeClassifier])
+def test_a_score_says_when_the_model_knows_two_classes(make, checkpoint):
+    with SharedModel(make(), checkpoint) as shared:
+        for _ in range(50):
+            shared.learn({"a": 1}, 1)
+    with SharedModel(make(), checkpoint) as shared:
+        cold = shared.predict({"a": 1})
+        shared.learn({"a": 0}, 0)
+    assert (cold.ready, cold.decision, cold.to_dict()["ready"]) == (False, None, False)
+    assert load(checkpoint).predict({"a": 1}).ready
+
+
+@pytest.mark.parametrize("make", [fraud_model, logistic, tree.HoeffdingTreeClassifier])
+def test_a_model_that_was_trained_elsewhere_is_ready_at_once(make):
+    assert not SharedModel(make()).predict({"a": 1, "b": 1}).ready
+    assert SharedModel(run(make(), payments(300)).model).predict({"a": 1, "b": 1}).ready
+
+
+def use_after_a_fork(checkpoint):
+    with SharedModel(fraud_model(), checkpoint) as shared:
+        shared.predict({"a": 1}, id=1)
+        shared.save()
+        copy = load(checkpoint)
+        if child := os.fork():
+            assert os.waitpid(child, 0)[1] == 0
+            shared.label(1, 1)
+            return
+        try:
+            for call in (lambda: shared.predict({"a": 1}), shared.save, shared.close):
+                with pytest.raises(CheckpointError, match="after a fork"):
+                    call()
+            copy.predict({"a": 1})
+            os._exit(0)
+        finally:
+            os._exit(1)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_is_refused_at_first_use_but_may_use_a_loaded_copy(checkpoint):
+    child = start(use_after_a_fork, checkpoint)
+    child.join(60)
+    assert child.exitcode == 0
+    assert load(checkpoint).counters.learned == 1

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
-from dataclasses import dataclass
-from heapq import heappop, heappush
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from heapq import heapify, heappop, heappush
 from time import time as wall_clock
 from typing import Any
 
@@ -69,8 +68,8 @@ class TopicReader(Reader):
         return Batch(
             [message.value() or b"" for message in messages],  # a tombstone is a blank
             lambda index: where(messages[index]),
-            list(map(rate_header, headers)) if any(headers) else None,
-            times,
+            rates=list(map(rate_header, headers)) if any(headers) else None,
+            times=times,
         )
 
     def _offsets(self) -> Offsets:
@@ -82,12 +81,16 @@ class TopicReader(Reader):
 
 @dataclass(slots=True)
 class Lane:
-    """One partition's part of the messages that are held."""
+    """One partition's messages that are held, each with its time."""
 
-    time: float = -math.inf  # of its last; it never falls, so the partition keeps its order
+    messages: deque[tuple[float, Any]] = field(default_factory=deque)
     size: int = 0
-    next_offset: int = 0
     paused: bool = False
+
+    def next_time(self) -> float:
+        """The earlier of its next two, so that one wrong timestamp cannot hold the lane up."""
+        time = self.messages[0][0]
+        return min(time, self.messages[1][0]) if len(self.messages) > 1 else time
 
 
 class MergingReader(TopicReader):
@@ -99,57 +102,65 @@ class MergingReader(TopicReader):
 
     def __init__(self, connection: Connection, position: dict[str, Any] | None, follow: bool):
         super().__init__(connection, position, follow)
-        self._held: list[tuple[float, Partition, int, Any]] = []  # a heap
         self._lanes: defaultdict[Partition, Lane] = defaultdict(Lane)
 
     def _offsets(self) -> Offsets:
-        behind = {p: lane.next_offset for p, lane in self._lanes.items() if lane.size}
-        return self._connection.fetched | behind
+        held = {p: lane.messages[0][1].offset() for p, lane in self._lanes.items() if lane.messages}
+        return self._connection.fetched | held
 
     def _next(self, most: int) -> tuple[list[Any], list[float] | None]:
         self._throttle()  # first: if it fails, no message has been counted as read
-        held, horizon = self._held, self._horizon()
-        if not held or held[0][0] > horizon:
+        messages, times = self._merge(most)
+        if not messages:
             self._hold(self._connection.fetch(BATCH))
-            horizon = self._horizon()
-        messages: list[Any] = []
-        times = []
-        while held and held[0][0] <= horizon and len(messages) < most:
-            time, partition, offset, message = heappop(held)
-            lane = self._lanes[partition]
-            lane.next_offset = offset + 1
-            lane.size -= len(message) + OVERHEAD
-            messages.append(message)
-            times.append(time)
+            messages, times = self._merge(most)
         return messages, times
 
     def _hold(self, messages: list[Any]) -> None:
         now = wall_clock()
         for message in messages:
-            partition, offset = (message.topic(), message.partition()), message.offset()
-            lane, time = self._lanes[partition], message.timestamp()[1] / 1000
-            if time > lane.time:
-                lane.time = min(time, now)
-            if not lane.size:
-                lane.next_offset = offset
+            lane = self._lanes[message.topic(), message.partition()]
+            lane.messages.append((min(message.timestamp()[1] / 1000, now), message))
             lane.size += len(message) + OVERHEAD
-            heappush(self._held, (lane.time, partition, offset, message))
 
-    def _horizon(self) -> float:
-        """The time up to which nothing is left unfetched."""
-        connection, horizon = self._connection, math.inf
+    def _merge(self, most: int) -> tuple[list[Any], list[float]]:
+        """Held messages by time, until a partition with more to fetch has too few to compare."""
+        messages: list[Any] = []
+        times: list[float] = []
+        lanes, behind = self._lanes, self._behind()
+        if any(len(lanes[partition].messages) < 2 for partition in behind):
+            return messages, times
+        heap = [(lane.next_time(), partition) for partition, lane in lanes.items() if lane.messages]
+        heapify(heap)
+        while heap and len(messages) < most:
+            _, partition = heappop(heap)
+            lane = lanes[partition]
+            time, message = lane.messages.popleft()
+            lane.size -= len(message) + OVERHEAD
+            messages.append(message)
+            times.append(time)
+            if len(lane.messages) < 2 and partition in behind:
+                break
+            if lane.messages:
+                heappush(heap, (lane.next_time(), partition))
+        return messages, times
+
+    def _behind(self) -> set[Partition]:
+        """The partitions that have messages which are not fetched yet."""
+        connection, behind = self._connection, set()
         for partition in self._assigned:
             end_at_start = connection.bounds.get(partition, (0, 0))[1]
             end = max(end_at_start, connection.span(partition, cached=True)[1])
             if connection.fetched[partition] < end:
-                horizon = min(horizon, self._lanes[partition].time)
-        return horizon
+                behind.add(partition)
+        return behind
 
     def _throttle(self) -> None:
         """Pause the partitions that are far ahead. Resuming takes a second, so do it early."""
         consumer, most = self._connection.consumer, MOST_HELD / len(self._assigned)
         for partition, lane in self._lanes.items():
-            if lane.paused != (lane.size > (most / 2 if lane.paused else most)):
+            is_full = lane.size > (most / 2 if lane.paused else most) and len(lane.messages) > 1
+            if lane.paused != is_full:
                 lane.paused = not lane.paused
                 switch = consumer.pause if lane.paused else consumer.resume
                 switch(self._connection.as_list({partition: 0}))

@@ -18,7 +18,8 @@ from streamsample.service.kafka.client import RATE_HEADER, log, rate_header, whe
 from streamsample.service.kafka.group import Membership
 from streamsample.service.kafka.topics import Kafka
 from streamsample.service.kafka.writer import TopicWriter
-from streamsample.service.sinks import MAX_REJECTIONS, Rejections, Sink, open_sink
+from streamsample.service.rejections import MAX_REJECTIONS, Rejections
+from streamsample.service.sinks import Sink, open_sink
 from streamsample.service.stopping import Stop
 from streamsample.service.streams import BATCH
 
@@ -153,8 +154,7 @@ class Worker:
     def _admit(self, y: Any) -> Any:
         if y is None:
             raise BadEvent(f"no label in field {self._events.label!r}")
-        self._classes.add(y := self._classes.find(y))
-        return y
+        return self._classes.add(self._classes.find(y))
 
     def _with_rate(self, headers: list[tuple[str, Any]] | None, y: Any) -> list[tuple[str, Any]]:
         rate = self._sampler.rate(y) * read_rate(rate_header(headers))  # relays may be chained

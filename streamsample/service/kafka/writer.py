@@ -8,7 +8,7 @@ from typing import Any
 from streamsample.service.errors import DeliveryError
 from streamsample.service.events import MAX_BYTES
 from streamsample.service.kafka.client import library, log
-from streamsample.service.records import DeadLetter, Score
+from streamsample.service.records import DeadLetter, Record
 from streamsample.service.streams import PAUSE, Writer, encode
 
 
@@ -27,8 +27,8 @@ class TopicWriter(Writer):
         self._producer = self._kafka.Producer({**defaults, **config, **ours})
         super().__init__(self._send_record)
 
-    def _send_record(self, record: Score | DeadLetter) -> None:
-        key = str(record.id) if isinstance(record, Score) else None
+    def _send_record(self, record: Record) -> None:
+        key = None if isinstance(record, DeadLetter) else str(record.id)
         self.send(encode(record), key=key)
 
     def send(self, value: bytes | None, **parts: Any) -> None:

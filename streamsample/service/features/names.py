@@ -1,0 +1,87 @@
+"""Watches which features the events have: no more than a limit, and none of the usual missing."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from streamsample.core.labels import is_missing, list_labels
+from streamsample.service.errors import BadEvent
+from streamsample.service.records import Counters
+
+log = logging.getLogger("streamsample.service")
+
+MAX_FEATURES = 100_000
+FIRST_EVENTS = 20  # a feature is usual if all of these have it
+
+
+class Names:
+    def __init__(
+        self,
+        limit: int,
+        counters: Counters,
+        known: Iterable[Any] = (),
+        usual: Iterable[Any] = (),
+        first_events: int = 0,
+    ) -> None:
+        self._limit = limit
+        self._counters = counters
+        self.known = set(known)
+        self.usual = set(usual)
+        self._first_events = first_events
+        self._missed: set[Any] = set()  # and logged, in this run
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "known": list(self.known),
+            "usual": list(self.usual),
+            "first_events": self._first_events,
+        }
+
+    def check(self, x: Collection[Any]) -> None:
+        """Refuse an event that is past the limit. One alone cannot use up all the room."""
+        if len(x) > self._limit / 2:
+            raise BadEvent(f"has {len(x):,} features, over half of max_features={self._limit:,}")
+        if len(self.known) + len(x) > self._limit:
+            new = [name for name in x if name not in self.known]
+            if new and len(self.known) + len(new) > self._limit:
+                raise BadEvent(
+                    f"the new features {list_labels(new, 3):.200} would make more than "
+                    f"max_features={self._limit:,}; are the names ids?"
+                )
+
+    def note(self, x: dict[Any, Any], remember: bool) -> bool:
+        """Count a good event, and say whether it has all of the usual features."""
+        is_settled = self._first_events >= FIRST_EVENTS
+        is_complete = self.usual <= x.keys()
+        if is_settled and not is_complete:
+            self._report_missing(x)
+        if not remember:
+            return is_complete
+        known_before = len(self.known)
+        self.known.update(x)
+        if is_settled:
+            self._counters.new_features += len(self.known) - known_before
+        else:
+            self.usual = self.usual.intersection(x) if self._first_events else set(x)
+            self._first_events += 1
+        return is_complete
+
+    def _report_missing(self, x: dict[Any, Any]) -> None:
+        self._counters.incomplete += 1
+        if missing := self.usual - x.keys() - self._missed:
+            self._missed |= missing
+            new = [name for name in x if name not in self.known]
+            instead = f", and has the new {list_labels(new):.200}" if new else ""
+            log.warning(
+                "An event lacks the usual features %s%s. The counter `incomplete` counts them all",
+                list_labels(missing),
+                instead,
+            )
+
+    def are_of_another_message(self, fields: dict[Any, Any]) -> bool:
+        """Whether these fields are not an event's: some are new, and few are the usual ones."""
+        present = {name for name, value in fields.items() if not is_missing(value)}
+        has_few = 2 * len(present & self.usual) <= len(self.usual)
+        return bool(self.usual) and has_few and not present <= self.known

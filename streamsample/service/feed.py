@@ -1,0 +1,119 @@
+"""A loop's hold on a `SharedModel`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+from streamsample.service.errors import CheckpointError
+from streamsample.service.keeper import Keeper
+from streamsample.service.label_field import LabelField
+from streamsample.service.records import Correction, Counters, DeadLetter, Score
+
+Take = Callable[[Any, Any, Any, float | None, float, bool], Score | None]
+
+
+class Feed:
+    """Hands the events of one `kind` of source to the model, and saves both at one point.
+
+    While it is open nobody else can save, since only the loop knows the source's position. If the
+    loop is `alone`, no other thread can reach the model, and events need no lock.
+    """
+
+    def __init__(self, keeper: Keeper, kind: str, label: str, alone: bool) -> None:
+        self._keeper = keeper
+        self._kind = kind
+        self._is_alone = alone
+        self._learner = keeper.learner
+        self._lock = keeper.locked().lock
+        self.news: list[Correction | DeadLetter] = self._learner.outbox if alone else []
+
+        self._positions: dict[str, Any] = keeper.notes.get("positions", {})
+        saved = keeper.notes.get("label_field", {"name": label, "start": self._positions})
+        self.label_field = LabelField(**saved).renamed(label, self._positions)
+        if label != saved["name"]:
+            self._positions = self.label_field.start
+        self.is_ahead = False  # whether the model has events that the saved position is before
+
+    def __enter__(self) -> Self:
+        with self._lock:
+            if self._keeper.is_fed and self._keeper.checkpoint:
+                raise CheckpointError("another loop is feeding this model, or failed while it was")
+            self._keeper.is_fed = True
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # A model that is ahead of its saved position must never be saved, so it stays claimed.
+        self._keeper.is_fed = self.is_ahead
+
+    @property
+    def position(self) -> Any:
+        """Where the source goes on, or None for its start."""
+        return self._positions.get(self._kind)
+
+    @property
+    def counters(self) -> Counters:
+        with self._lock:
+            return replace(self._learner.counters)
+
+    @property
+    def needs_saving(self) -> bool:
+        return self._learner.room.tables.needs_saving
+
+    @property
+    def has_no_example(self) -> bool:
+        """Whether nothing shows yet which fields an event has."""
+        return not self._learner.features.names.known
+
+    def skip_calibration(self) -> None:
+        self._learner.skip_calibration()
+
+    def expect(self, x: Any) -> None:
+        with self._lock:
+            self._learner.expect(x)
+
+    def taker(self) -> Take:
+        """The function for the next batch's events, as `Learner.take`. It may leave `news`."""
+        if self._is_alone and self.label_field.has_given_a_label:
+            return self._learner.take
+        return self._take
+
+    def _take(
+        self, x: Any, y: Any, id: Any, time: float | None, rate: float, scored: bool
+    ) -> Score | None:
+        learner, field = self._learner, self.label_field
+        self._lock.acquire()  # a third of the cost of `with`
+        try:
+            is_watched = y is None and not field.has_given_a_label
+            if is_watched:
+                field.check_unlabelled(x, id, learner)
+            score = learner.take(x, y, id, time, rate, scored)
+            if is_watched:
+                field.note_unlabelled(x, id)
+            elif y is not None:
+                field.has_given_a_label = True
+            if learner.outbox and not self._is_alone:
+                self.news += learner.outbox
+                learner.outbox.clear()
+            return score
+        finally:
+            self._lock.release()
+
+    def count_rejection(self) -> None:
+        with self._lock:
+            self._learner.counters.rejected += 1
+
+    def finish(self) -> None:
+        """The source has ended. A join that is about to be thrown away gives up what it can."""
+        if self._is_alone and self._keeper.checkpoint is None:
+            self._learner.room.finish()
+
+    def save(self, position: Callable[[], Any]) -> None:
+        if self._keeper.checkpoint is None:
+            self._keeper.relieve_memory()
+        else:
+            self._positions = self._positions | {self._kind: position()}
+            notes = {"positions": self._positions, "label_field": asdict(self.label_field)}
+            self._keeper.save(notes)
+        self.is_ahead = False

@@ -1,0 +1,5 @@
+"""Pairs events with labels that come at another time. Start reading at `room`."""
+
+from streamsample.service.join.settings import Join
+
+__all__ = ["Join"]

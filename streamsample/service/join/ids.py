@@ -1,0 +1,118 @@
+"""What is known of each id: where it waits, or how it has ended.
+
+Every event looks for its id, and a random id dirties a page of its own, so the table `ids` must
+stay small. Each save sweeps a stretch of it, and moves the old entries to `old_ids`, where only
+late labels look. A stretch is contiguous in both tables, so that dirties few pages.
+"""
+
+from __future__ import annotations
+
+import random
+import sqlite3
+from hashlib import blake2b
+from itertools import chain
+from numbers import Integral
+from operator import attrgetter
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from msgspec.structs import astuple
+
+from streamsample.service.errors import BadEvent
+from streamsample.service.store.database import Changes, Database
+
+FIRST_KEY = -(2**63)
+LAST_KEY = 2**63 - 1
+SWEPT_PER_ID = 4  # so about a ninth of the entries on disk are stale
+ROWS_AT_ONCE = 200  # a statement for each row takes half as long again
+
+EVENT, EARLY_LABEL, LEFT_OUT = range(3)
+
+
+class Entry(msgspec.Struct, gc=False):
+    key: int
+    kind: int
+    seq: int  # its place in the queue
+    since: float
+    code: int  # of its label
+
+
+def key_of(id: Any) -> int:
+    """One key for ``17``, ``17.0`` and ``"17"``, as two producers may not agree on the type.
+
+    It is a 64-bit hash, which makes the table half the size that UUIDs would.
+    """
+    if not isinstance(id, str):
+        if isinstance(id, float) and id.is_integer() and abs(id) < 2**53:
+            id = int(id)
+        if not isinstance(id, int | Integral | UUID) or isinstance(id, bool):
+            raise BadEvent(f"id {id!r:.80} is neither text nor a whole number")
+        id = str(id)
+    digest = blake2b(id.encode("utf-8", "surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
+
+
+class Ids:
+    """Changes stay in memory until a save, which writes them in order of key."""
+
+    def __init__(self, database: Database) -> None:
+        self.changed: dict[int, Entry] = {}
+        self._database = database
+        self._saving: dict[int, Entry] = {}  # and kept if the save fails, for the next one
+        self._swept_to = random.SystemRandom().randint(FIRST_KEY, LAST_KEY)  # short runs get round
+
+    def put(self, entry: Entry) -> None:
+        self.changed[entry.key] = entry
+
+    def get(self, key: int, old_too: bool) -> Entry | None:
+        if entry := self.changed.get(key) or self._saving.get(key):
+            return entry
+        found = self._database.query("SELECT * FROM ids WHERE key = ?", key)
+        if old_too and not found:
+            found = self._database.query("SELECT * FROM old_ids WHERE key = ?", key)
+        return Entry(*found[0]) if found else None
+
+    def changes(self, first_seq: int, old_before: float, forget_before: float) -> Changes:
+        """Entries from `first_seq` on may still be waiting, and stay whatever their age."""
+        self._saving |= self.changed
+        self.changed = {}
+        entries = self._saving
+        limits = {"seq": first_seq, "old": old_before, "forget": forget_before}
+
+        def write(connection: sqlite3.Connection) -> None:
+            for name in ("ids", "old_ids"):
+                connection.execute(
+                    f"CREATE TABLE IF NOT EXISTS {name} "
+                    "(key INTEGER PRIMARY KEY, kind, seq, since REAL, code)"
+                )
+            if entries:
+                self._sweep(connection, SWEPT_PER_ID * len(entries), limits)
+                _insert(connection, sorted(entries.values(), key=attrgetter("key")))
+
+        return write
+
+    def _sweep(self, connection: sqlite3.Connection, count: int, limits: dict[str, float]) -> None:
+        start = self._swept_to
+        last = "SELECT key FROM ids WHERE key >= ? ORDER BY key LIMIT 1 OFFSET ?"
+        (end,) = connection.execute(last, (start, count)).fetchone() or (LAST_KEY,)
+        self._swept_to = FIRST_KEY if end == LAST_KEY else end
+        stretch = "key BETWEEN :start AND :end"
+        old = f"FROM ids WHERE {stretch} AND since < :old AND seq < :seq"
+        for statement in (
+            f"DELETE FROM old_ids WHERE {stretch} AND since < :forget",
+            f"REPLACE INTO old_ids SELECT * {old} AND since >= :forget",
+            f"DELETE {old}",
+        ):
+            connection.execute(statement, {"start": start, "end": end, **limits})
+
+    def mark_saved(self) -> None:
+        self._saving = {}
+
+
+def _insert(connection: sqlite3.Connection, entries: list[Entry]) -> None:
+    for start in range(0, len(entries), ROWS_AT_ONCE):
+        rows = entries[start : start + ROWS_AT_ONCE]
+        places = ", ".join(["(?, ?, ?, ?, ?)"] * len(rows))
+        values = list(chain.from_iterable(map(astuple, rows)))
+        connection.execute(f"REPLACE INTO ids VALUES {places}", values)

@@ -1,0 +1,112 @@
+"""A queue on disk, whose rows can also be read and changed by their place in it."""
+
+from __future__ import annotations
+
+import sqlite3
+
+import msgspec
+
+from streamsample.service.errors import CheckpointError
+from streamsample.service.store.database import Changes, Database
+from streamsample.service.store.pickles import checked, with_checksum
+
+BLOCK = 16  # rows to a row of SQLite's, whose cost is mostly by the row
+MOST_CACHED = 64  # blocks
+
+NO_LABEL = -1
+
+
+class Row(msgspec.Struct, array_like=True, gc=False):
+    """An event that waits, or a label that waits for its event."""
+
+    since: float
+    code: int  # of its label
+    rate: float  # at which a relay passed it on
+    arrival: int  # how many events had come before, those left out included
+    body: bytes | None  # a pickle of its id and features; None for a label
+
+
+Block = list[Row | None]
+EMPTY: Block = [None] * BLOCK
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Block).decode
+
+
+class Queue:
+    """Rows in order of arrival, in the places from `first` to before `end`. Some may be empty.
+
+    Changes stay in memory until a save. Reads see them at once, and also while they are saved.
+    """
+
+    def __init__(self, database: Database, name: str, first: int = 0, end: int = 0) -> None:
+        self.first = first
+        self.end = end
+        self.unsaved_bytes = 0
+        self._database = database
+        self._name = name
+        self._select = f"SELECT rows FROM {name} WHERE n = ?"
+        self._changed: dict[int, Block] = {}
+        self._saving: dict[int, bytearray] = {}  # and kept if the save fails, for the next one
+        self._cached: dict[int, Block] = {}
+
+    def get(self, seq: int) -> Row | None:
+        if not self.first <= seq < self.end:
+            return None
+        number = seq // BLOCK
+        block = self._changed.get(number) or self._cached.get(number) or self._load(number)
+        return block[seq % BLOCK]
+
+    def append(self, row: Row) -> None:
+        self.put(self.end, row)
+        self.end += 1
+        self.unsaved_bytes += len(row.body or b"")
+
+    def put(self, seq: int, row: Row | None) -> None:
+        number = seq // BLOCK
+        if number not in self._changed:
+            is_new = number * BLOCK >= self.end
+            block = EMPTY.copy() if is_new else self._cached.get(number) or self._load(number)
+            self._cached.pop(number, None)
+            self._changed[number] = block
+            self.unsaved_bytes += sum(len(other.body or b"") for other in block if other)
+        self._changed[number][seq % BLOCK] = row
+
+    def remove(self, seq: int) -> None:
+        if seq != self.first:
+            self.put(seq, None)
+            return
+        self.first += 1
+        if self.first % BLOCK == 0:
+            self._changed.pop(seq // BLOCK, None)
+
+    def _load(self, number: int) -> Block:
+        try:
+            data = self._saving.get(number)
+            if data is None:
+                [(data,)] = self._database.query(self._select, number)
+            block = _decode(checked(data))
+        except ValueError as error:
+            raise CheckpointError(f"{self._database.name} is damaged: {error}") from error
+        if len(self._cached) >= MOST_CACHED:
+            self._cached.clear()
+        self._cached[number] = block
+        return block
+
+    def changes(self) -> Changes:
+        """What a save must write. Call `mark_saved` once it has."""
+        self._saving |= {n: with_checksum(_encode(block)) for n, block in self._changed.items()}
+        self._changed = {}
+        self.unsaved_bytes = 0
+        blocks, first_block, name = self._saving, self.first // BLOCK, self._name
+
+        def write(connection: sqlite3.Connection) -> None:
+            connection.execute(f"CREATE TABLE IF NOT EXISTS {name} (n INTEGER PRIMARY KEY, rows)")
+            connection.execute(f"DELETE FROM {name} WHERE n < ?", (first_block,))
+            kept = ((n, blocks[n]) for n in sorted(blocks) if n >= first_block)
+            connection.executemany(f"REPLACE INTO {name} VALUES (?, ?)", kept)
+
+        return write
+
+    def mark_saved(self) -> None:
+        self._saving = {}

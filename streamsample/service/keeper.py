@@ -1,0 +1,96 @@
+"""Guards a learner against threads, and saves it only when it agrees with its source."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from typing import Any
+
+from streamsample.service.errors import CheckpointError
+from streamsample.service.learner import Learner
+from streamsample.service.store.checkpoint import Checkpoint, State
+from streamsample.service.store.database import Database
+
+log = logging.getLogger(__package__)
+
+
+class Guard:
+    """A lock that gives the learner to whoever holds it."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._learner = learner
+        self.lock = threading.Lock()
+
+    def __enter__(self) -> Learner:
+        self.lock.acquire()
+        return self._learner
+
+    def __exit__(self, *_: Any) -> None:
+        self.lock.release()
+
+
+class Keeper:
+    """`notes` is saved with the learner: the sources' positions, and how it was set up."""
+
+    def __init__(self, learner: Learner, database: Database, notes: State) -> None:
+        self.learner = learner
+        self.notes = notes
+        self.is_fed = False  # by a loop; the learner is then ahead of the source's position
+        self.checkpoint = database if isinstance(database, Checkpoint) else None
+        self._database = database
+        self._guard = Guard(learner)
+        self._saving = threading.Lock()  # keeps an older state from replacing a newer one
+        self._process = os.getpid()
+
+    def locked(self) -> Guard:
+        self._check_process()  # first: a fork may have copied the lock while it was held
+        return self._guard
+
+    def _check_process(self) -> None:
+        if self._database.is_bound_to_process and os.getpid() != self._process:
+            raise CheckpointError(
+                "this SharedModel belongs to the process that made it, and cannot be used after a "
+                "fork; make it in the worker, or give the workers a copy from load"
+            )
+
+    def save(self, notes: State | None = None) -> None:
+        """Commit all that has changed. Only the loop that feeds the learner has new `notes`."""
+        if self.checkpoint is None:
+            raise CheckpointError("this SharedModel was given no checkpoint")
+        guard = self.locked()
+        with self._saving:
+            with guard as learner:
+                if self.is_fed and notes is None:
+                    raise CheckpointError("only the loop that is feeding this model can save it")
+                self.notes = self.notes | (notes or {})
+                state = learner.state() | self.notes
+                changes = learner.room.changes()
+            self.checkpoint.save(state, changes)
+            with guard as learner:
+                learner.room.tables.mark_saved()
+
+    def relieve_memory(self) -> None:
+        """Move the join's changes to the disk, if there are many and no loop is there to."""
+        if not self.learner.room.tables.needs_saving:
+            return
+        try:
+            if self.checkpoint is None:
+                with self.locked() as learner:
+                    self._database.write(learner.room.changes())
+                    learner.room.tables.mark_saved()
+            elif not self.is_fed:
+                self.save()
+        except CheckpointError as error:  # the event has been taken, so this is not its failure
+            log.error("The join stays in memory for now: %s", error)
+
+    def close(self, save: bool) -> None:
+        if self.checkpoint is None:
+            return
+        guard = self.locked()
+        try:
+            if save and self.checkpoint.is_open and not self.is_fed:
+                self.save()
+        finally:
+            with self._saving, guard:
+                self.checkpoint.close()

@@ -1,0 +1,96 @@
+"""What the service needs to know about a user's model, and how a restart changes its target."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import takewhile
+from typing import Any
+
+from river import base
+
+from streamsample.core.sampler import StreamSampler
+from streamsample.online.models import layers
+from streamsample.online.wrapper import Wrapper
+
+log = logging.getLogger(__package__)
+
+TARGETS = ("desired_dist", "multiplier", "sampling_rate")
+
+_TARGET_OR_ADDRESS = re.compile(rf"^ *({'|'.join(TARGETS)})=.*$| at 0x\w+", re.MULTILINE)
+
+
+def find_sampler(model: Any) -> StreamSampler | None:
+    """The outermost sampler that sees the stream's own labels."""
+    outer = takewhile(lambda layer: not _relabels(layer), layers(model))
+    samplers = (getattr(layer, "sampler", None) for layer in outer)
+    return next((s for s in samplers if isinstance(s, StreamSampler)), None)
+
+
+def _relabels(layer: Any) -> bool:
+    """One-vs-rest and its kin train their `classifiers` on labels of their own making."""
+    return isinstance(layer, base.Wrapper) and hasattr(layer, "classifiers")
+
+
+def is_binary(model: Any) -> bool:
+    """Whether the model knows only False and True, and would misread any other label."""
+    *wrappers, core = layers(model)
+    try:
+        if any(layer._multiclass for layer in (*wrappers, core)):  # one-vs-rest makes it so
+            return False
+        return core.clone().predict_proba_one({}).keys() == {False, True}
+    except Exception:  # it wants features, or is not river's: nothing is known about it
+        return False
+
+
+def has_probabilities(model: Any) -> bool:
+    return all(map(_gives_probabilities, layers(model)))
+
+
+def _gives_probabilities(layer: Any) -> bool:
+    # river's adapter has the method even if scikit-learn's estimator, such as a hinge SGD, has not.
+    converted = getattr(layer, "estimator", None)
+    if hasattr(converted, "partial_fit") and not hasattr(converted, "predict_proba"):
+        return False
+    method = getattr(type(layer), "predict_proba_one", None)
+    return method not in (None, base.Classifier.predict_proba_one)
+
+
+def has_an_opinion(model: Any, x: Any) -> bool:
+    """Whether a model answers as only one can that has learned two classes."""
+    with suppress(Exception):  # if it cannot answer, it has none
+        if has_probabilities(model):
+            return len({p for p in model.predict_proba_one(x).values() if p}) > 1
+        return bool(model.predict_one(x) != model.clone().predict_one(x))
+    return False
+
+
+def describe(model: Any) -> str:
+    """The model's structure and parameters, but for those that a restart may change."""
+    return _TARGET_OR_ADDRESS.sub("", repr(model))
+
+
+def are_built_alike(model: Any, other: Any) -> bool:
+    return list(map(type, layers(model))) == list(map(type, layers(other)))
+
+
+def retarget(model: Any, given: Any) -> None:
+    """Let a trained model aim for the mix of `given`, which is built in the same way."""
+    for layer, pattern in zip(layers(model), layers(given), strict=True):
+        if isinstance(layer, Wrapper):
+            target = {name: getattr(pattern, name) for name in TARGETS if hasattr(pattern, name)}
+            if any(getattr(layer, name) != value for name, value in target.items()):
+                layer.mutate(target)
+                log.info("%s now aims for %s", type(layer).__name__, target)
+        for clone in _clones(layer):
+            retarget(clone, pattern._wrapped_model)
+
+
+def _clones(layer: Any) -> Iterator[Any]:
+    """The copies that learn in the place of a wrapper's model."""
+    if _relabels(layer):
+        yield from layer.classifiers.values()
+    elif isinstance(layer, base.Wrapper):
+        yield from getattr(layer, "models", ())

@@ -1,0 +1,50 @@
+"""Puts a new model into a checkpoint."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from typing import Any
+
+from streamsample.online.models import check_classifier
+from streamsample.service import models, scoring, upgrade
+from streamsample.service.classes import classes_of
+from streamsample.service.errors import CheckpointError
+from streamsample.service.join.tables import Tables
+from streamsample.service.store.checkpoint import Checkpoint, FilePath
+from streamsample.service.store.pickles import dump_models
+
+OF_THE_OLD_MODEL = ("features", "learned_classes", "is_ready")
+
+
+def replace_model(checkpoint: FilePath, model: Any) -> None:
+    """Put a new model, blank or trained, into a checkpoint whose writer has stopped.
+
+    The source positions, the waiting events and the counters stay. The old model is not loaded,
+    so this also works when it no longer can be, as after an upgrade of river.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from river import linear_model, naive_bayes
+    >>> from streamsample.service import SharedModel, load
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "model.checkpoint")
+    ...     SharedModel(linear_model.LogisticRegression(), path).close()
+    ...     replace_model(path, naive_bayes.GaussianNB())
+    ...     print(load(path).model)
+    GaussianNB
+    """
+    check_classifier(model, "model")
+    with closing(Checkpoint(checkpoint)) as file:
+        if not (saved := file.read()):
+            raise CheckpointError(f"{file.path} does not exist, so there is no model to replace")
+        state = {k: v for k, v in upgrade.state(saved).items() if k not in OF_THE_OLD_MODEL}
+        classes = classes_of(model, None, ())
+        if refused := [y for y in state["join"].get("labels", ()) if not classes.allows(y)]:
+            raise ValueError(f"the new model cannot learn the join's labels {refused}")
+        state["models"] = dump_models((model, scoring.calibrated(model)))
+        state["description"] = models.describe(model)
+        tables = Tables(file, state["join"].get("tables", {}))
+        upgrade.fill_tables(tables, saved)
+        state["join"] = state["join"] | {"tables": tables.state()}
+        file.save(state, tables.changes())

@@ -1,0 +1,50 @@
+from concurrent.futures import ThreadPoolExecutor
+from statistics import fmean
+
+from examples import fastapi_service, kafka_fraud
+
+
+def mean_probability(scores):
+    return fmean(score["probabilities"]["1"] for score in scores)
+
+
+def test_the_kafka_example_publishes_true_probabilities_in_every_week(tmp_path):
+    by_week = kafka_fraud.demonstrate(tmp_path)
+    assert sorted(s["id"] for scores in by_week.values() for s in scores) == list(range(60_000))
+    for scores in by_week.values():
+        assert 1 / 1.5 < mean_probability(scores) / kafka_fraud.FRAUD_RATE < 1.5
+        assert 0.02 < fmean(score["decision"] for score in scores) < 0.2
+        assert all(score["ready"] for score in scores)
+
+
+def test_the_http_example_is_silent_while_cold_and_then_true(checkpoint):
+    scores, labels = fastapi_service.demonstrate(checkpoint)
+    assert {(score["ready"], score["decision"]) for score in scores[:100]} == {(False, None)}
+    for stretch in (slice(300, 600), slice(600, 900)):
+        assert 1 / 1.5 < mean_probability(scores[stretch]) / fmean(labels[stretch]) < 1.5
+
+
+def test_requests_from_threads_bad_ones_and_a_restart(checkpoint):
+    with fastapi_service.serving(checkpoint) as client, ThreadPoolExecutor(4) as pool:
+        assert client.base_url.host == "127.0.0.1"
+        answers = pool.map(lambda i: client.post(f"/predict/{i}", json={"a": i % 2}), range(40))
+        assert [answer.json()["id"] for answer in answers] == [str(i) for i in range(40)]
+        for i in range(30):
+            assert client.post(f"/label/{i}", json={"y": str(i % 2)}).status_code == 204
+        bad = [
+            client.post("/predict/x", json={"a": "text"}),
+            client.post("/label/30", json={"y": 2}),
+        ]
+        for body in (b"NaN", b'{"a": NaN}', b"", b"[]", b'{"a": "\xff"}', b'{"y":' * 99_999):
+            bad += [client.post(path, content=body) for path in ("/predict/x", "/label/30")]
+        assert {answer.status_code for answer in bad} == {422}
+        assert "has been numeric" in bad[0].json()["detail"]
+        before = client.post("/predict/probe", json={"a": 1}).json()
+        assert (before["decision"], before["probabilities"].keys()) == (1, {"0", "1"})
+
+    with fastapi_service.serving(checkpoint) as client:
+        assert client.post("/predict/probe", json={"a": 1}).json() == before
+        for i in range(25, 40):
+            client.post(f"/label/{i}", json={"y": i % 2})
+        stats = client.get("/stats").json()
+    assert [stats[name] for name in ("learned", "rejected", "waiting", "repeated")] == [40, 2, 1, 6]

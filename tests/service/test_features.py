@@ -1,0 +1,149 @@
+import logging
+import math
+import random
+from decimal import Decimal
+
+import numpy as np
+import pytest
+from river import compose, feature_extraction, linear_model, naive_bayes, preprocessing, tree
+
+from streamsample.service import BadEvent, SharedModel, load, run
+from tests.service.helpers import Recorder, fraud_model, logistic, payments, predictions
+
+GOOD = payments(300, rare=0.2)
+
+
+@pytest.mark.parametrize("spell", [str, lambda v: f" {v} ", lambda v: Decimal(str(v)), np.float64])
+def test_numbers_in_another_form_give_the_same_model(spell, checkpoint):
+    events = [event | {"a": spell(event["a"]), "b": spell(event["b"])} for event in GOOD]
+    run(fraud_model(), events[:100], checkpoint=checkpoint)
+    result = run(fraud_model(), events, checkpoint=checkpoint)
+    assert result.rejected == 0
+    assert predictions(result.model) == predictions(run(fraud_model(), GOOD).model)
+
+
+def test_a_tree_that_has_had_numbers_gets_a_number_for_its_text():
+    events = [*GOOD[:50], *(event | {"a": str(event["a"])} for event in GOOD[50:])]
+    trained = (run(tree.HoeffdingTreeClassifier(), e).model for e in (events, GOOD))
+    assert predictions(next(trained)) == predictions(next(trained))
+
+
+def test_of_two_texts_only_the_one_that_must_be_a_number_becomes_one():
+    amount = compose.Select("amount") | preprocessing.StandardScaler()
+    zip_code = compose.Select("zip") | preprocessing.OneHotEncoder()
+    model = (amount + zip_code) | linear_model.LogisticRegression()
+    assert run(model, [{"amount": "12.5", "zip": "01234", "y": 1}] * 3).learned == 3
+    assert model[-1].weights.keys() == {"amount", "zip_01234"}
+
+
+@pytest.mark.parametrize("id", [None, "first"])
+def test_one_number_does_not_shut_out_the_texts_of_a_feature(id, checkpoint):
+    def model():
+        return preprocessing.OneHotEncoder() | linear_model.LogisticRegression()
+
+    with SharedModel(model(), checkpoint) as shared:
+        shared.predict({"zip": 10115}, id=id)
+    events = [{"zip": zip_code, "y": 1} for zip_code in ("01234", "SW1A")]
+    trained = run(model(), events, checkpoint=checkpoint).model
+    assert {"zip_01234", "zip_SW1A"} <= trained[-1].weights.keys()
+
+
+class OneKindEach(Recorder):
+    def learn_one(self, x, y):
+        if self.examples and type(x["zip"]) is not type(self.examples[0][0]["zip"]):
+            raise TypeError
+        super().learn_one(x, y)
+
+
+def test_what_is_only_scored_does_not_set_what_may_be_learned():
+    shared = SharedModel(OneKindEach(), max_features=60)
+    for n in range(50):
+        shared.predict({"zip": 10115, n: 1})
+    assert run(shared, [{"zip": "SW1A", f"f{n}": 1, "y": 1} for n in range(40)]).learned == 40
+    for n in range(50):
+        shared.predict({"zip": "SW1A", n: 1})
+    assert run(shared, [{"zip": "SW1A", "new": 1, "y": 1}]).rejected == 0
+
+
+def test_a_pandas_row_has_missing_features_and_a_blank_text_is_one_too():
+    import pandas as pd
+
+    frame = pd.DataFrame({"a": [1.0, math.nan], "b": pd.array([None, 2]), "y": [0, 1]})
+    for rows in (frame.to_dict("records"), (row for _, row in frame.iterrows())):
+        assert run(Recorder(), rows).model.examples == [({"a": 1}, 0), ({"b": 2}, 1)]
+    assert run(logistic(), [{"a": "1", "y": 0}, {"a": "", "y": 1}]).learned == 2
+
+
+def test_texts_go_to_a_text_pipeline():
+    shared = SharedModel(feature_extraction.BagOfWords() | naive_bayes.MultinomialNB())
+    assert run(shared, [("cheap pills", "spam"), ("lunch today", "ham")] * 30).learned == 60
+    assert shared.predict("pills", id=1).decision == "spam"
+    shared.label(1, "spam")
+    assert shared.counters.learned == 61
+
+
+def amounts(n, seed=0):
+    return [{"a": 50 + 15 * event["a"], "y": event["y"]} for event in payments(n, seed=seed)]
+
+
+@pytest.mark.parametrize("places", [[3], [500], range(500, 20_000, 500)], ids=repr)
+@pytest.mark.parametrize("wild", [999_999_999, -1e30])
+def test_a_wild_value_is_scored_but_does_not_ruin_the_model(places, wild, caplog):
+    events, scores = amounts(20_000), []
+    for place in places:
+        events[place]["a"] = wild
+    result = run(fraud_model(), events, scores=scores.append)
+    assert (len(scores), result.learned, result.counters.clipped) == (20_000, 20_000, len(places))
+    assert "far out of range" in caplog.text
+    clean = run(fraud_model(), amounts(20_000)).model
+    for probe in ({"a": 30}, {"a": 90}):
+        expected = clean.predict_proba_one(probe)
+        assert result.model.predict_proba_one(probe) == pytest.approx(expected, abs=0.1)
+
+
+VALUES = {
+    "lognormal": lambda rng, i: rng.lognormvariate(0, 2),
+    "pareto": lambda rng, i: rng.paretovariate(1),
+    "mostly zero": lambda rng, i: rng.lognormvariate(5, 2) * (rng.random() < 0.01),
+    "growing": lambda rng, i: 1.001**i,
+    "to cents": lambda rng, i: rng.gauss(50, 15) * (100 if i > 5_000 else 1),
+    "a shift far from 0": lambda rng, i: rng.gauss(1e6, 1) + 1e3 * (i > 5_000),
+}
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_heavy_tails_and_real_shifts_get_through(name):
+    rng = random.Random(0)
+    values = [VALUES[name](rng, i) for i in range(10_000)]
+    examples = run(Recorder(), [({"a": value}, 0) for value in values]).model.examples
+    changed = sum(x["a"] != value for (x, _), value in zip(examples, values, strict=True))
+    assert changed <= (10 if name in ("to cents", "a shift far from 0") else 3)
+
+
+@pytest.mark.parametrize(
+    "form", [dict, lambda x: {i: np.float64(v) for i, v in enumerate(x.values())}]
+)
+def test_the_quick_check_lets_no_wild_value_or_extra_feature_through(form):
+    rows = [{"a": event["a"], "b": event["b"]} for event in GOOD]
+    rows += [{"a": 1e9, "b": 1}, {"a": 1, "b": 1, "c": math.inf}, {"a": math.nan, "b": 1}]
+    result = run(Recorder(), [(form(x), 0) for x in rows])
+    assert (result.counters.clipped, result.rejected) == (1, 1)
+    assert len(result.model.examples[-1][0]) == 1
+
+
+@pytest.mark.parametrize("is_learned", [True, False])
+def test_a_renamed_feature_shows_in_the_log_and_the_counters(is_learned, caplog):
+    events = [{"amount" if i < 200 else "Amount": e["a"], "y": e["y"]} for i, e in enumerate(GOOD)]
+    events = [event if is_learned else event | {"y": None} for event in events]
+    counters = run(fraud_model(), events, scores=id).counters
+    assert (counters.incomplete, counters.new_features) == (100, 1)
+    [warning] = [r for r in caplog.records if "{'amount'}, and has the new {'Amount'}" in r.message]
+    assert warning.levelno == logging.WARNING
+
+
+def test_new_names_stop_at_the_limit_and_known_ones_go_on(checkpoint):
+    events = [*GOOD[:9], *({f"id_{n}": 1, "y": 0} for n in range(200)), *GOOD[:9]]
+    result = run(logistic(), events, max_features=50, checkpoint=checkpoint)
+    assert (result.learned, len(result.model[-1].weights)) == (66, 50)
+    with pytest.raises(BadEvent, match=r"\{'more'\} would make more than max_features=50"):
+        load(checkpoint).learn({"more": 1}, 0)

@@ -1,0 +1,107 @@
+import hashlib
+import pickle
+import pickletools
+import shutil
+from datetime import timedelta
+
+import pytest
+
+from streamsample.core.state import STORED_CLASSES
+from streamsample.service import Join, SharedModel, load, replace_model, run, scoring
+from streamsample.service.store.pickles import dump_models
+from tests.service import frauds
+from tests.service.formats import FORMAT_1, FORMAT_2, MESSAGES, SAVED_AFTER, learn, state_in
+from tests.service.helpers import Recorder
+
+each_format = pytest.mark.parametrize("stored", [FORMAT_1, FORMAT_2], ids=lambda path: path.stem)
+
+
+def texts_in(checkpoint):
+    """All the text in the pickle of the models."""
+    is_old = checkpoint == FORMAT_1
+    state = checkpoint.read_bytes().split(b"\n", 3)[3] if is_old else state_in(checkpoint)
+    operations = pickletools.genops(pickle.loads(state)["models"])
+    return {argument for _, argument, _ in operations if isinstance(argument, str)}
+
+
+def test_the_newest_file_holds_every_stored_class():
+    assert STORED_CLASSES.keys() - texts_in(FORMAT_2) == set()
+
+
+def test_no_path_of_ours_is_in_a_file(file, checkpoint):
+    learn(SAVED_AFTER, file, checkpoint)
+    for path in (checkpoint, FORMAT_1, FORMAT_2):
+        assert [text for text in texts_in(path) if "streamsample" in text] == []
+
+
+@each_format
+def test_a_class_may_move_and_change_its_name(stored, monkeypatch):
+    moved = type("Moved", (STORED_CLASSES["random_under_sampler"],), {"__module__": "elsewhere"})
+    monkeypatch.setitem(STORED_CLASSES, "random_under_sampler", moved)
+    assert type(load(stored).model.members[0]) is moved
+
+
+@each_format
+def test_a_run_goes_on_from_it_and_learns_each_event_once(stored, file, checkpoint):
+    shutil.copy(stored, checkpoint)
+    assert load(checkpoint).predict({"a": 2, "b": 1}).ready
+    learn(SAVED_AFTER + 50, file, checkpoint)
+    resumed = learn(len(MESSAGES), file, checkpoint)
+    unbroken = learn(len(MESSAGES), file, None)
+    assert resumed.counters == unbroken.counters
+    for old, new in zip(resumed.model.members, unbroken.model.members, strict=True):
+        assert old.sampler.seen == new.sampler.seen
+        # Not equal: a later release may make other random choices from the same state.
+        expected = new.predict_proba_one({"a": 2})
+        assert old.predict_proba_one({"a": 2}) == pytest.approx(expected, abs=0.15)
+
+
+def write_format_1(path, model, scorer, **join):
+    state = {
+        "models": dump_models((model, scorer)),
+        "positions": {},
+        "counters": {},
+        "features": {"numeric": ["amount"], "others": []},
+        "classes": [0, 1],
+        "join": {"timed": True, **join},
+    }
+    body = b'{"river": "0.28.0"}\n' + pickle.dumps(state)
+    checksum = hashlib.sha256(body).hexdigest().encode()
+    path.write_bytes(b"streamsample checkpoint 1\n%s\n%s" % (checksum, body))
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_format_1_keeps_its_events_labels_and_finished_ids(is_replaced, checkpoint):
+    waiting = [("1", (5.0, {"n": 1}, None, 1.0)), ("2", (6.0, None, 1, 1.0))]
+    finished = [("3", (4.0, True)), ("4", (4.0, False))]
+    write_format_1(checkpoint, *[Recorder()] * 2, now=6.0, waiting=waiting, finished=finished)
+    assert load(checkpoint).counters.waiting == 2
+    if is_replaced:
+        replace_model(checkpoint, Recorder())
+    messages = [{"id": n, "y": 0} for n in (1, 3, 4)] + [{"id": 2, "n": 2, "at": 7}]
+    options = {"id": "id", "time": "at", "join": Join(timedelta(1)), "checkpoint": checkpoint}
+    result = run(Recorder(), messages, **options)
+    assert result.model.examples == [({"n": 1}, 0), ({"n": 2}, 1)]
+    assert str(result.counters) == "2 learned, 1 repeated, 1 late labels"
+
+
+def test_the_probabilities_hold_though_format_1_has_learned_the_waiting_frauds(checkpoint):
+    messages, truth = frauds.messages(90)
+    cut = next(i for i, m in enumerate(messages) if m["id"] == 30_000)
+    reported = {m["id"] for m in messages[:cut] if "y" in m}
+    waiting = [
+        (str(m["id"]), (m["at"], {"amount": m["amount"], "hour": m["hour"]}, None, 1.0))
+        for m in messages[:cut]
+        if m["id"] not in reported
+    ]
+    scorer = scoring.calibrated(frauds.recipe_model())
+    for x, y in frauds.history(30_000):
+        scorer.learn_one(x, y)
+    now = messages[cut]["at"]
+    write_format_1(checkpoint, scorer.model, scorer, now=now, waiting=waiting, finished=[])
+
+    scores = []
+    with SharedModel(frauds.recipe_model(), checkpoint, join=frauds.RECIPE) as shared:
+        counters = run(shared, messages[cut:], id="id", time="at", scores=scores.append).counters
+    assert counters.learned + counters.waiting == 90_000 - len(reported)
+    assert all(1 / 1.5 < ratio < 1.5 for ratio in frauds.ratios(scores, truth))

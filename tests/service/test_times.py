@@ -1,0 +1,112 @@
+import time
+from datetime import UTC, date, datetime, timedelta
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamsample.service import BadEvent, Join
+from streamsample.service.times import seconds
+from tests.service.helpers import event, joined, label
+
+MARCH = 1_709_251_200
+HOUR = {"time": "at", "join": Join(timedelta(hours=1), default_label=0)}
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *(MARCH * unit for unit in (1, 1.0, 10**3, 10**6, 10**9)),
+        *(str(MARCH * unit) for unit in (1, 1.0, 10**3)),
+        *("2024-03-01", "2024/03/01", "2024/3/1", "20240301", "1 March 2024", "Mar 1, 2024"),
+        *("2024-03-01T01:00:00+01:00", "2024/03/01 00:00:00", " 2024-03-01 00:00:00 UTC"),
+        *("Fri, 01 Mar 2024 00:00:00 GMT", "Thu, 29 Feb 2024 19:00:00 -0500"),
+        *(date(2024, 3, 1), datetime(2024, 3, 1), datetime(2024, 3, 1, tzinfo=UTC)),
+        *(np.datetime64("2024-03-01", "ns"), np.int64(MARCH)),
+    ],
+    ids=repr,
+)
+def test_spellings_of_a_time(spelling):
+    assert seconds(spelling) == MARCH
+
+
+@pytest.mark.parametrize(
+    ("spelling", "cause"),
+    [
+        ("01/03/2024", "either way round"),
+        ("1.3.24 10:00", "either way round"),
+        ("March 2024", "needs a year, a month and a day"),
+        ("10:30", "needs a year"),
+        ("2024-03-01 10:00 IST", "zone IST is ambiguous"),
+        ("soon", "cannot be read"),
+        (True, "not a number, a date or text"),
+        *((n, "not between 1970") for n in (-1, 4e9, 202403011200, 20240301120000, float("inf"))),
+    ],
+)
+def test_a_time_that_is_unclear_is_refused_with_the_cause(spelling, cause):
+    with pytest.raises(BadEvent, match=cause):
+        seconds(spelling)
+
+
+def test_digits_of_a_date_are_refused_unless_the_stream_has_counted_up_to_them():
+    letters = []
+    joined([event(0, at=20240101)], **HOUR, dead_letters=letters.append)
+    assert "could be a date" in letters[0].reason
+    counting = [event(n, at=20_240_000 + n) for n in range(200)]
+    assert joined(counting, **HOUR)[1].rejected == 0
+
+
+def test_an_event_needs_its_time():
+    letters = []
+    joined([event(0, when=5)], **HOUR, dead_letters=letters.append)
+    assert [letter.reason for letter in letters] == ["no time in field 'at'"]
+
+
+def each_minute(numbers, start=MARCH):
+    """Every tenth event is reported after half an hour."""
+    for n in numbers:
+        yield event(n, at=start + 60 * n)
+        if n - 30 in numbers and n % 10 == 0:
+            yield label(n - 30, at=start + 60 * n)
+
+
+def truth(count):
+    return [(n, int(n % 10 == 0)) for n in range(count)]
+
+
+@pytest.mark.parametrize("start", [0, MARCH])
+def test_age_by_the_events_own_time(start):
+    assert joined(each_minute(range(100), start), **HOUR)[0] == truth(39)
+
+
+@given(st.sampled_from([0, 1, 2, 3]) | st.integers(0, 250), st.sampled_from([1_800, 1e6, None]))
+def test_one_time_that_is_ahead_neither_stops_nor_races_the_clock(index, ahead):
+    messages = list(each_minute(range(300)))
+    messages[index]["at"] = messages[index]["at"] + ahead if ahead else time.time()
+    assert joined(messages, **HOUR)[0] == truth(239)
+
+
+@given(st.integers(1, 250))
+def test_one_time_that_is_behind_is_harmless(index):
+    messages = list(each_minute(range(300)))
+    messages[index]["at"] = 0
+    assert joined(messages, **HOUR)[0] == truth(239)
+
+
+def test_a_real_pause_moves_the_clock_and_the_events_after_it_wait_in_full():
+    later = list(each_minute(range(100, 200), MARCH + 10**7))
+    assert len(joined([*each_minute(range(100)), *later[:3]], **HOUR)[0]) == 100
+    assert joined([*each_minute(range(100)), *later], **HOUR)[0][100:] == truth(139)[100:]
+
+
+def test_events_further_apart_than_max_age_are_learned():
+    assert len(joined([event(n, at=MARCH + 86_400 * n) for n in range(20)], **HOUR)[0]) >= 17
+
+
+@pytest.mark.parametrize("index", [0, 40])
+def test_a_label_with_no_time_does_not_move_a_replay_to_the_present(index):
+    messages = list(each_minute(range(200)))
+    messages[index:index] = [label(n) for n in (41, 42, 43)]
+    examples, _ = joined(messages, **HOUR)
+    assert examples == [(n, y or n in (41, 42, 43)) for n, y in truth(139)]
