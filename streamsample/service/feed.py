@@ -21,7 +21,7 @@ class Feed:
     loop is `alone`, no other thread can reach the model, and events need no lock.
     """
 
-    def __init__(self, keeper: Keeper, kind: str, label: str, alone: bool) -> None:
+    def __init__(self, keeper: Keeper, kind: str, label: str, with_ids: bool, alone: bool) -> None:
         self._keeper = keeper
         self._kind = kind
         self._is_alone = alone
@@ -30,10 +30,10 @@ class Feed:
         self.news: list[Correction | DeadLetter] = self._learner.outbox if alone else []
 
         self._positions: dict[str, Any] = keeper.notes.get("positions", {})
-        saved = keeper.notes.get("label_field", {"name": label, "start": self._positions})
-        self.label_field = LabelField(**saved).renamed(label, self._positions)
-        if label != saved["name"]:
-            self._positions = self.label_field.start
+        self.label_field = LabelField(label, kind, with_ids, self._positions)
+        if saved := keeper.notes.get("label_field"):
+            old = LabelField(**saved)
+            self.label_field, self._positions = self.label_field.succeed(old, self._positions)
         self.is_ahead = False  # whether the model has events that the saved position is before
 
     def __enter__(self) -> Self:
@@ -85,12 +85,12 @@ class Feed:
         learner, field = self._learner, self.label_field
         self._lock.acquire()  # a third of the cost of `with`
         try:
-            is_watched = y is None and not field.has_given_a_label
+            is_watched = y is None and not field.has_given_a_label and type(x) is dict
             if is_watched:
-                field.check_unlabelled(x, id, learner)
+                field.check_unlabelled(x, learner.features.names.known)
             score = learner.take(x, y, id, time, rate, scored)
             if is_watched:
-                field.note_unlabelled(x, id)
+                field.note_unlabelled(x)
             elif y is not None:
                 field.has_given_a_label = True
             if learner.outbox and not self._is_alone:

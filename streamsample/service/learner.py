@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from streamsample.core.labels import Label, is_missing
 from streamsample.service import models, scoring
 from streamsample.service.classes import classes_of
-from streamsample.service.errors import BadEvent
+from streamsample.service.errors import BadEvent, BadLabel
 from streamsample.service.features.checks import FeatureChecks
 from streamsample.service.features.names import MAX_FEATURES
 from streamsample.service.join import Join
@@ -49,12 +49,12 @@ class Learner:
         self.outbox: list[Correction | DeadLetter] = []  # about other events than the one taken
         self.labels_come_apart: bool = saved.get("labels_come_apart", False)
 
-        sampler = models.find_sampler(model)
         self.classes = classes_of(model, settings.classes, saved.get("classes", ()))
         self._known_classes = self.classes.known
         default = settings.join.default_label
         if default is not None:
             default = self.classes.add(self.classes.find(default))
+        sampler = models.find_sampler(scorer)
         self._learned_classes = set(saved.get("learned_classes", sampler.seen if sampler else ()))
         self._is_ready = saved.get("is_ready", False) or len(self._learned_classes) > 1
 
@@ -130,6 +130,8 @@ class Learner:
         if y is not None and self._is_only_a_label(x, known):
             known = known or room.find(key, for_label=True)
         else:
+            if known and y is None:
+                self._check_repeat(x)
             x, tamed = self._check(x, True)
             body = _pack(id, tamed)
         if y is None:
@@ -157,8 +159,17 @@ class Learner:
         has_event = known is not None and known.kind != EARLY_LABEL
         return has_event or self.features.names.are_of_another_message(fields)
 
-    def knows(self, id: Any) -> bool:
-        return self.room.find(key_of(id), for_label=True) is not None
+    def _check_repeat(self, fields: Any) -> None:
+        """A second message for an id, with other fields than an event's, may be a missed label."""
+        names = self.features.names
+        if isinstance(fields, str) or not names.are_of_another_message(fields):
+            return
+        for name, value in fields.items():
+            if name not in names.known and self.classes.allows(value):
+                raise BadLabel(
+                    f"no label, though its id has come before and {name!r:.80} could be one; "
+                    "name that field in label, or let parse skip the message"
+                )
 
     def expect(self, x: Any) -> None:
         """Take the features of an event that is still to come, to tell labels from events by."""
@@ -166,6 +177,8 @@ class Learner:
         self.features.expect(x)
 
     def _learn(self, x: Any, y: Label, rate: float) -> None:
+        if not self._is_ready:
+            self._ask_if_ready(x)
         try:
             if rate != 1.0 and self._takes_rate:
                 self._scorer.learn_one(x, y, rate=rate)
@@ -177,6 +190,11 @@ class Learner:
         if not self._is_ready:
             self._learned_classes.add(y)
             self._is_ready = len(self._learned_classes) > 1
+
+    def _ask_if_ready(self, x: Any) -> None:
+        """A model that has learned nothing here may have been trained elsewhere."""
+        if not self._learned_classes:
+            self._is_ready = models.has_an_opinion(self.model, x)
 
     def _learn_in_turn(self, body: bytes, y: Label, rate: float) -> bool:
         """A failure here is no fault of the message that has brought the event's turn."""
@@ -196,8 +214,8 @@ class Learner:
         except DATA_ERRORS as error:
             _blame_event(error)
         self.counters.scored += 1
-        if not self._is_ready and not self._learned_classes:  # it may have been trained elsewhere
-            self._is_ready = models.has_an_opinion(self.model, x)
+        if not self._is_ready:
+            self._ask_if_ready(x)
         if self.prior.factors and probabilities:
             probabilities = self.prior.correct(probabilities)
         spelled = self.classes.known.get  # river's binary models answer True for the class 1

@@ -123,7 +123,8 @@ def run(
                 "give join, classes, max_features and checkpoint to the SharedModel, not to run"
             )
         kind = source._kind if isinstance(source, Stream) else "iterable"
-        feed = stack.enter_context(model.feed(kind, label, alone=not is_shared))
+        feed = model.feed(kind, label, with_ids=id is not None, alone=not is_shared)
+        stack.enter_context(feed)
         if not is_shared and scores is None and checkpoint is None:
             feed.skip_calibration()  # nobody will ever ask it for a score
         stopper = stack.enter_context(Stop(stop))

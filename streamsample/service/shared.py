@@ -105,9 +105,9 @@ class SharedModel:
             keeper.relieve_memory()
         return result
 
-    def feed(self, kind: str, label: str, alone: bool = False) -> Feed:
+    def feed(self, kind: str, label: str, *, with_ids: bool, alone: bool) -> Feed:
         # This is the loop's interface, and not for users, so it has no entry in the reference.
-        return Feed(self._keeper, kind, label, alone)
+        return Feed(self._keeper, kind, label, with_ids, alone)
 
     @property
     def model(self) -> Any:

@@ -1,6 +1,7 @@
 import logging
 import math
 import random
+from contextlib import suppress
 from decimal import Decimal
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from river import compose, feature_extraction, linear_model, naive_bayes, preprocessing, tree
 
 from streamsample.service import BadEvent, SharedModel, load, run
+from tests.service.formats import state_in
 from tests.service.helpers import Recorder, fraud_model, logistic, payments, predictions
 
 GOOD = payments(300, rare=0.2)
@@ -147,3 +149,17 @@ def test_new_names_stop_at_the_limit_and_known_ones_go_on(checkpoint):
     assert (result.learned, len(result.model[-1].weights)) == (66, 50)
     with pytest.raises(BadEvent, match=r"\{'more'\} would make more than max_features=50"):
         load(checkpoint).learn({"more": 1}, 0)
+
+
+@pytest.mark.parametrize("value", [1.5, "2.5"])
+def test_nor_do_new_names_in_requests_make_the_checkpoint_grow(value, checkpoint):
+    sizes = []
+    with SharedModel(fraud_model(), checkpoint, max_features=20) as shared:
+        run(shared, GOOD)
+        for n in range(600):
+            with suppress(BadEvent):
+                shared.predict({f"name_{n}": value})
+            if n % 300 == 299:
+                shared.save()
+                sizes.append(len(state_in(checkpoint)))
+    assert sizes[1] < sizes[0] + 1_000

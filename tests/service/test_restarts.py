@@ -127,7 +127,7 @@ def test_events_that_were_rightly_only_scored_are_not_read_again(checkpoint):
 
 
 MISTAKES = {
-    "label": ({"label": "fraud"}, "no label in field 'fraud'"),
+    "label": ({"label": "fraud"}, "'y' could be one"),
     "labels": ({"parse": lambda m: m | {"y": "yes"} if "y" in m else m}, "label 'yes'"),
     "id": ({"id": "key"}, "no id in field 'key'"),
     "time": ({"time": "when"}, "no time in field 'when'"),
@@ -149,6 +149,20 @@ def test_a_mistake_with_late_labels_is_named_and_loses_nothing(mistake, n, check
     expected = run(fraud_model(), LATE, **JOINED)
     result = run(fraud_model(), LATE, **right)
     assert result.model[-1].sampler.seen == expected.model[-1].sampler.seen
+
+
+def test_a_warm_up_does_not_vouch_for_the_label_field_of_the_stream(checkpoint):
+    run(fraud_model(), EVENTS, checkpoint=checkpoint)
+    renamed = [{"fraud" if name == "y" else name: v for name, v in m.items()} for m in LATE]
+    with pytest.raises(TooManyRejections, match="'fraud' could be one"):
+        run(fraud_model(), renamed, checkpoint=checkpoint, **JOINED)
+    assert run(fraud_model(), renamed, label="fraud", checkpoint=checkpoint, **JOINED).rejected == 0
+
+
+def test_a_feature_may_be_named_like_an_earlier_label_field(checkpoint):
+    run(logistic(), [({"x": 1, "y": 2}, 0)], checkpoint=checkpoint)
+    events = [{"id": 1, "x": 1, "y": 2}]
+    assert run(logistic(), events, id="id", label="z", checkpoint=checkpoint).rejected == 0
 
 
 def test_a_restart_that_misses_the_labels_of_whole_events_stops(checkpoint):

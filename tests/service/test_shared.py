@@ -179,6 +179,9 @@ def test_a_score_says_when_the_model_knows_two_classes(make, checkpoint):
 def test_a_model_that_was_trained_elsewhere_is_ready_at_once(make):
     assert not SharedModel(make()).predict({"a": 1, "b": 1}).ready
     assert SharedModel(run(make(), payments(300)).model).predict({"a": 1, "b": 1}).ready
+    shared = SharedModel(run(make(), payments(300)).model)
+    shared.learn({"a": 1, "b": 1}, 0)
+    assert shared.predict({"a": 1, "b": 1}).ready
 
 
 def use_after_a_fork(checkpoint):

@@ -74,9 +74,10 @@ class FeatureChecks:
 
         if to_learn and self._is_provisional:
             self._start_learning()
-        self.names.check(x)
+        remember = to_learn or self._is_provisional
+        self.names.check(x, remember)
         cleaned, numbers = self._clean(x)
-        is_complete = self.names.note(cleaned, remember=to_learn or self._is_provisional)
+        is_complete = self.names.note(cleaned, remember)
         tamed = self._tame(cleaned, numbers) if to_learn and numbers else cleaned
         if self._is_provisional:
             self._ranges |= {name: Range(floor=-LARGEST, ceiling=LARGEST) for name in numbers}

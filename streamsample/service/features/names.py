@@ -22,12 +22,15 @@ class Names:
         limit: int,
         counters: Counters,
         known: Iterable[Any] = (),
+        only_scored: Iterable[Any] = (),
         usual: Iterable[Any] = (),
         first_events: int = 0,
     ) -> None:
         self._limit = limit
         self._counters = counters
         self.known = set(known)
+        # river's scalers keep even these. They have room of their own, so as to crowd out none.
+        self._only_scored = set(only_scored)
         self.usual = set(usual)
         self._first_events = first_events
         self._missed: set[Any] = set()  # and logged, in this run
@@ -35,17 +38,19 @@ class Names:
     def state(self) -> dict[str, Any]:
         return {
             "known": list(self.known),
+            "only_scored": list(self._only_scored),
             "usual": list(self.usual),
             "first_events": self._first_events,
         }
 
-    def check(self, x: Collection[Any]) -> None:
+    def check(self, x: Collection[Any], remember: bool) -> None:
         """Refuse an event that is past the limit. One alone cannot use up all the room."""
         if len(x) > self._limit / 2:
             raise BadEvent(f"has {len(x):,} features, over half of max_features={self._limit:,}")
-        if len(self.known) + len(x) > self._limit:
-            new = [name for name in x if name not in self.known]
-            if new and len(self.known) + len(new) > self._limit:
+        names = self.known if remember else self._only_scored
+        if len(names) + len(x) > self._limit:
+            new = [name for name in x if name not in self.known and name not in names]
+            if new and len(names) + len(new) > self._limit:
                 raise BadEvent(
                     f"the new features {list_labels(new, 3):.200} would make more than "
                     f"max_features={self._limit:,}; are the names ids?"
@@ -58,6 +63,7 @@ class Names:
         if is_settled and not is_complete:
             self._report_missing(x)
         if not remember:
+            self._only_scored.update(name for name in x if name not in self.known)
             return is_complete
         known_before = len(self.known)
         self.known.update(x)
