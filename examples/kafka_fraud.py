@@ -83,7 +83,7 @@ def demonstrate(folder, days=60):
     """The scores that were published, by the week of their payment."""
     rng, checkpoint = random.Random(0), Path(folder) / "fraud.checkpoint"
     # Nothing is learned for the first 30 days, so start from payments whose outcome is known.
-    run(new_model(), [payment(rng) for _ in range(20_000)], checkpoint=checkpoint)
+    run(new_model(), [payment(rng) for _ in range(30_000)], checkpoint=checkpoint)
 
     messages, start = simulate(rng, days), time.time() - days * DAY
     with Producer({"test.mock.num.brokers": 1, "log_level": 0}) as cluster:

@@ -24,8 +24,10 @@ TINY = 1e-15
 KNEE = 3.0  # evidence grows only logarithmically past this: trees claim certainty freely
 
 START_VARIANCE = 0.5  # of the weights together; the intercept's is twice that
-WEIGHT_DRIFT = 1e-4  # variance gained with each rare event, so that the fit follows change
-INTERCEPT_DRIFT = 3e-5  # the prior follows the rate; at 1e-3, the mean swings half as much again
+WEIGHT_DRIFT = 5e-5  # variance gained with each rare event, so that the fit follows change
+# The intercept's is this over the square of the rare events remembered, as a young model changes
+# most. It ends at 3e-5; with a constant 1e-3, the mean prediction swings nearly twice as much.
+INTERCEPT_DRIFT = 35
 LAG_DRIFT = 0.02  # more while the model follows a new mix; without, the mean is up to 4 times off
 LEAST_CURVATURE = 0.3  # times the error; a plain Newton step overshoots on a confident miss
 HEAVIEST = 6.0  # weight of a common event against a rare one
@@ -44,9 +46,9 @@ def sigmoid(odds: float) -> float:
 
 
 @cache
-def variances(n_models: int, of_intercept: float, of_weights: float) -> np.ndarray:
-    scales = [KNEE**2 / n_models, 1 / n_models] * n_models
-    return np.diag([of_intercept, *np.multiply(scales, of_weights)])
+def weight_variances(n_models: int) -> np.ndarray:
+    """How a variance of 1 is shared among the weights, of which the intercept gets none."""
+    return np.diag([0.0, *[KNEE**2 / n_models, 1 / n_models] * n_models])
 
 
 @stored_as("class_odds")
@@ -56,7 +58,8 @@ class ClassOdds:
     def __init__(self, label: Label, n_models: int) -> None:
         self.label = label
         self.weights = [0.0] + [KNEE / n_models, 0.0] * n_models
-        self.covariance = variances(n_models, 2 * START_VARIANCE, START_VARIANCE).copy()
+        self.covariance = weight_variances(n_models) * START_VARIANCE
+        self.covariance[0, 0] = 2 * START_VARIANCE
 
         self.real = 0.0  # log odds in the stream,
         self.trained = [0.0] * n_models  # and in each model's training
@@ -118,9 +121,9 @@ class ClassOdds:
         """Take the class's share in the stream and in each training, and do the slow updates."""
         self.real, self.trained = logit(real), list(map(logit, trained))
         if self.new_rare:
-            drift = variances(len(self.trained), INTERCEPT_DRIFT, WEIGHT_DRIFT)
-            self.covariance += drift * self.new_rare
-            self.covariance[0, 0] += LAG_DRIFT * lag**2 * self.new_rare
+            of_intercept = INTERCEPT_DRIFT / (self.n_rare + 25) ** 2 + LAG_DRIFT * lag**2
+            self.covariance += weight_variances(len(self.trained)) * WEIGHT_DRIFT * self.new_rare
+            self.covariance[0, 0] += of_intercept * self.new_rare
             kept = exp(-self.new_rare / SURPLUS_MEMORY)
             self.surplus, self.n_rare = self.surplus * kept, self.n_rare * kept + self.new_rare
             self.new_rare = 0

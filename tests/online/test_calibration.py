@@ -175,6 +175,16 @@ def test_the_probabilities_hold_while_the_model_follows_a_new_mix(mixes):
     assert probas[:, 1].reshape(4, -1).mean(axis=1) == pytest.approx(0.02, rel=1 / 3)
 
 
+def test_the_mean_keeps_up_with_a_young_model():
+    probes, errors = blobs(9, 2_000, (0.98, 0.02)), []
+    for seed in range(6):
+        events = blobs(seed, 10_000, (0.98, 0.02))
+        model = ss.Calibrated(ss.RandomUnderSampler(LR(), seed=seed))
+        for start in range(0, 10_000, 2_500):
+            errors.append(mean_over_rate(train(model, events[start : start + 2_500]), probes))
+    assert np.sqrt(np.mean(np.log(errors) ** 2)) < 0.3  # 0.35 if the intercept does not drift
+
+
 def test_a_jump_of_the_rate_is_followed_within_a_hundred_rare_events():
     events = [({}, y) for y in binary(0, (0.01, 60_000), (0.05, 4_000)).tolist()]
     _, probas = prequential(MODELS["under"](), events)
