@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from typing import Any, Self
 
 from streamsample.service.errors import CheckpointError
+from streamsample.service.events import Event
 from streamsample.service.keeper import Keeper
 from streamsample.service.label_field import LabelField
 from streamsample.service.records import Correction, Counters, DeadLetter, Score
@@ -30,22 +31,28 @@ class Feed:
         self.news: list[Correction | DeadLetter] = self._learner.outbox if alone else []
 
         self._positions: dict[str, Any] = keeper.notes.get("positions", {})
-        self.label_field = LabelField(label, kind, with_ids, self._positions)
+        self._label_field = LabelField(label, kind, with_ids, self._positions)
         if saved := keeper.notes.get("label_field"):
-            old = LabelField(**saved)
-            self.label_field, self._positions = self.label_field.succeed(old, self._positions)
+            self._resume(LabelField(**saved))
         self.is_ahead = False  # whether the model has events that the saved position is before
+
+    def _resume(self, old: LabelField) -> None:
+        if old.is_same(self._label_field):
+            self._label_field = old
+        else:
+            self._label_field = old.followed_by(self._label_field)
+            self._positions = self._label_field.start
 
     def __enter__(self) -> Self:
         with self._lock:
-            if self._keeper.is_fed and self._keeper.checkpoint:
+            if self._keeper.is_claimed and self._keeper.checkpoint:
                 raise CheckpointError("another loop is feeding this model, or failed while it was")
-            self._keeper.is_fed = True
+            self._keeper.is_claimed = True
         return self
 
     def __exit__(self, *_: object) -> None:
         # A model that is ahead of its saved position must never be saved, so it stays claimed.
-        self._keeper.is_fed = self.is_ahead
+        self._keeper.is_claimed = self.is_ahead
 
     @property
     def position(self) -> Any:
@@ -59,30 +66,36 @@ class Feed:
 
     @property
     def needs_saving(self) -> bool:
-        return self._learner.room.tables.needs_saving
+        return self._learner.needs_saving
 
     @property
-    def has_no_example(self) -> bool:
-        """Whether nothing shows yet which fields an event has."""
-        return not self._learner.features.names.known
+    def has_had_a_label(self) -> bool:
+        """Whether the label field has ever given one."""
+        return self._label_field.has_given_a_label
+
+    @property
+    def failed_turns(self) -> int:
+        """The most waiting events of one class that the model has refused in a row."""
+        with self._lock:
+            return max(self._learner.failed_turns.values(), default=0)
 
     def skip_calibration(self) -> None:
         self._learner.skip_calibration()
 
-    def expect(self, x: Any) -> None:
+    def preview(self, events: list[Event]) -> None:
         with self._lock:
-            self._learner.expect(x)
+            self._learner.preview(events)
 
     def taker(self) -> Take:
         """The function for the next batch's events, as `Learner.take`. It may leave `news`."""
-        if self._is_alone and self.label_field.has_given_a_label:
+        if self._is_alone and self._label_field.has_given_a_label:
             return self._learner.take
         return self._take
 
     def _take(
         self, x: Any, y: Any, id: Any, time: float | None, rate: float, scored: bool
     ) -> Score | None:
-        learner, field = self._learner, self.label_field
+        learner, field = self._learner, self._label_field
         self._lock.acquire()  # a third of the cost of `with`
         try:
             is_watched = y is None and not field.has_given_a_label and type(x) is dict
@@ -114,6 +127,6 @@ class Feed:
             self._keeper.relieve_memory()
         else:
             self._positions = self._positions | {self._kind: position()}
-            notes = {"positions": self._positions, "label_field": asdict(self.label_field)}
+            notes = {"positions": self._positions, "label_field": asdict(self._label_field)}
             self._keeper.save(notes)
         self.is_ahead = False

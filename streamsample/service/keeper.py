@@ -36,7 +36,7 @@ class Keeper:
     def __init__(self, learner: Learner, database: Database, notes: State) -> None:
         self.learner = learner
         self.notes = notes
-        self.is_fed = False  # by a loop; the learner is then ahead of the source's position
+        self.is_claimed = False  # by a loop that runs or has failed, so the saved position is old
         self.checkpoint = database if isinstance(database, Checkpoint) else None
         self._database = database
         self._guard = Guard(learner)
@@ -61,7 +61,7 @@ class Keeper:
         guard = self.locked()
         with self._saving:
             with guard as learner:
-                if self.is_fed and notes is None:
+                if self.is_claimed and notes is None:
                     raise CheckpointError("only the loop that is feeding this model can save it")
                 self.notes = self.notes | (notes or {})
                 state = learner.state() | self.notes
@@ -72,14 +72,14 @@ class Keeper:
 
     def relieve_memory(self) -> None:
         """Move the join's changes to the disk, if there are many and no loop is there to."""
-        if not self.learner.room.tables.needs_saving:
+        if not self.learner.needs_saving:
             return
         try:
             if self.checkpoint is None:
                 with self.locked() as learner:
                     self._database.write(learner.room.changes())
                     learner.room.tables.mark_saved()
-            elif not self.is_fed:
+            elif not self.is_claimed:
                 self.save()
         except CheckpointError as error:  # the event has been taken, so this is not its failure
             log.error("The join stays in memory for now: %s", error)
@@ -89,7 +89,7 @@ class Keeper:
             return
         guard = self.locked()
         try:
-            if save and self.checkpoint.is_open and not self.is_fed:
+            if save and self.checkpoint.is_open and not self.is_claimed:
                 self.save()
         finally:
             with self._saving, guard:

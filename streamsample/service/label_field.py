@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from streamsample.service.errors import BadLabel, CheckpointError
@@ -30,20 +30,21 @@ class LabelField:
     former_name: str | None = None  # of a field that has
     other_fields: set[Any] = field(default_factory=set)  # of the messages since the start
 
-    def succeed(self, old: LabelField, positions: Positions) -> tuple[LabelField, Positions]:
-        """The field to watch after a restart, and where to read: before any missed labels."""
-        if (self.name, self.kind, self.with_ids) == (old.name, old.kind, old.with_ids):
-            return old, positions
-        self.former_name = old.name if old.has_given_a_label else old.former_name
-        if not old.has_given_a_label and self.name in old.other_fields:
-            if old.with_ids:
-                raise CheckpointError(
-                    f"earlier runs had label={old.name!r}, and took the labels in field "
-                    f"{self.name!r} for a feature of the waiting events; move the checkpoint away"
-                )
-            log.warning("Reading again what was read with label=%r, which found none", old.name)
-            self.start = old.start
-        return self, self.start
+    def is_same(self, other: LabelField) -> bool:
+        return (self.name, self.kind, self.with_ids) == (other.name, other.kind, other.with_ids)
+
+    def followed_by(self, new: LabelField) -> LabelField:
+        """The field of a restart. If this one has missed its labels, it starts where this did."""
+        new = replace(new, former_name=self.name if self.has_given_a_label else self.former_name)
+        if self.has_given_a_label or new.name not in self.other_fields:
+            return new
+        if self.with_ids:
+            raise CheckpointError(
+                f"earlier runs had label={self.name!r}, and took the labels in field "
+                f"{new.name!r} for a feature of the waiting events; move the checkpoint away"
+            )
+        log.warning("Reading again what was read with label=%r, which found none", self.name)
+        return replace(new, start=self.start)
 
     def check_unlabelled(self, x: dict[Any, Any], features: Collection[Any]) -> None:
         former = self.former_name

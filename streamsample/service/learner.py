@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import logging
 import pickle
+from collections import Counter
 from collections.abc import Iterable
-from copy import copy
 from dataclasses import asdict, dataclass
-from itertools import islice
 from typing import Any, NoReturn
 
 from streamsample.core.labels import Label, is_missing
 from streamsample.service import models, scoring
 from streamsample.service.classes import classes_of
 from streamsample.service.errors import BadEvent, BadLabel
+from streamsample.service.events import Event
 from streamsample.service.features.checks import FeatureChecks
 from streamsample.service.features.names import MAX_FEATURES
 from streamsample.service.join import Join
@@ -47,7 +47,9 @@ class Learner:
         self._use(scorer)
         self.counters = Counters(**saved.get("counters", {}))
         self.outbox: list[Correction | DeadLetter] = []  # about other events than the one taken
-        self.labels_come_apart: bool = saved.get("labels_come_apart", False)
+        self.failed_turns: Counter[Label] = Counter()  # in a row; a sampler may hide some classes'
+        has_default = settings.join.default_label is not None
+        self.labels_come_apart: bool = saved.get("labels_come_apart", False) or has_default
 
         self.classes = classes_of(model, settings.classes, saved.get("classes", ()))
         self._known_classes = self.classes.known
@@ -127,7 +129,7 @@ class Learner:
             room.clock.check(time)
         known = room.find(key, for_label=False)
         body = None
-        if y is not None and self._is_only_a_label(x, known):
+        if y is not None and self._is_only_a_label(x, key, known):
             known = known or room.find(key, for_label=True)
         else:
             if known and y is None:
@@ -144,20 +146,22 @@ class Learner:
             self._learn(tamed, y, rate)  # an over-sampling relay's repeats are meant
             return score
         time = room.advance(time, is_event=body is not None)
-        if corrected := room.add(key, known, body, y, rate, time):
-            old, in_time = corrected
+        if change := room.add(key, known, body, y, rate, time):
             self.counters.corrections += 1
-            self.outbox.append(Correction(id, old, y, in_time))
+            self.outbox.append(Correction(id, change.old, y, change.in_time))
         return score
 
-    def _is_only_a_label(self, fields: Any, known: Entry | None) -> bool:
+    def _is_only_a_label(self, fields: Any, key: int, known: Entry | None) -> bool:
         """Whether the other fields of a labelled message are not the event's features."""
         if _is_empty(fields):
             return True
         if not self.labels_come_apart or isinstance(fields, str):
             return False
+        names = self.features.names
+        if not names.usual <= fields.keys():  # then it is no new event under an old id
+            known = known or self.room.find(key, for_label=True)
         has_event = known is not None and known.kind != EARLY_LABEL
-        return has_event or self.features.names.are_of_another_message(fields)
+        return has_event or names.are_of_another_message(fields)
 
     def _check_repeat(self, fields: Any) -> None:
         """A second message for an id, with other fields than an event's, may be a missed label."""
@@ -171,10 +175,16 @@ class Learner:
                     "name that field in label, or let parse skip the message"
                 )
 
-    def expect(self, x: Any) -> None:
-        """Take the features of an event that is still to come, to tell labels from events by."""
-        self.labels_come_apart = True
-        self.features.expect(x)
+    def preview(self, events: list[Event]) -> None:
+        """Look at the first messages, so that the very first need not be taken on trust."""
+        labelled = [x for x, y, id, _ in events if y is not None and id is None]
+        waiting = [x for x, y, id, _ in events if y is None and id is not None]
+        self.labels_come_apart = self.labels_come_apart or bool(waiting)
+        self.features.preview([x for x in labelled + waiting if type(x) is dict])
+
+    @property
+    def needs_saving(self) -> bool:
+        return self.room.tables.needs_saving
 
     def _learn(self, x: Any, y: Label, rate: float) -> None:
         if not self._is_ready:
@@ -204,8 +214,11 @@ class Learner:
         except BadEvent as error:
             log.warning("Rejected id %.200s when its turn came: %s", id, error)
             self.counters.rejected += 1
+            self.failed_turns[y] += 1
             self.outbox.append(DeadLetter(str(error), f"id {id!s:.200}", (x, y)))
             return False
+        if self.failed_turns:
+            del self.failed_turns[y]
         return True
 
     def _score(self, x: Any, id: Any) -> Score:
@@ -224,17 +237,7 @@ class Learner:
         return Score(id, decision, probabilities, self._is_ready)
 
     def _dry_run(self, *events: Any) -> None:
-        """Train a blank copy, so that a failure half-way through leaves no trace in the model."""
-        try:
-            blank = self.model.clone()
-        except (AttributeError, TypeError):  # a model of the user's own, and no fault of the event
-            if len(events) > 1:  # but nothing says that it takes two kinds in one feature
-                raise
-            return
-        for x in events:
-            for label in list(islice(self.classes.known, 10)) or [False, True]:
-                blank.learn_one(copy(x), label)
-            blank.predict_one(copy(x))  # a model that stores events fails only here
+        models.dry_run(self.model, events, self.classes.known)
 
 
 def _blame_event(error: Exception) -> NoReturn:

@@ -37,11 +37,10 @@ class Loop:
     events: EventReader
     sinks: Sinks
     rejections: Rejections
-    has_had_an_event: bool = False  # in this run
-    has_had_a_label: bool = False
+    has_begun: bool = False
 
     def run(self, checkpoint_every: int, stop: Stop) -> None:
-        size = BATCH if self._looks_ahead() else 16
+        size = 16 if self.events.id is None else BATCH  # many labels may come before an event
         unsaved = 0
         saved_at = monotonic()
         while not stop.requested:
@@ -64,7 +63,7 @@ class Loop:
             # A slow model gets small batches, so that a stop does not wait long for one to end.
             size = min(2 * size, BATCH) if now - began < PAUSE else max(size // 2, 1)
             is_due = unsaved >= checkpoint_every or now > saved_at + SAVE_INTERVAL
-            if self.feed.needs_saving or (unsaved and is_due and not self._is_in_doubt()):
+            if self.feed.needs_saving or (unsaved and is_due and not self.rejections.cast_doubt):
                 self._save()
                 unsaved = 0
                 saved_at = monotonic()
@@ -75,15 +74,15 @@ class Loop:
         self.feed.is_ahead = True
         take = self.feed.taker()
         read: Callable[[Any], Event | None] = self.events.read
-        if self._looks_ahead() and batch.is_at_hand:
+        if not self.has_begun and batch.is_at_hand:
             batch.messages = list(batch.messages)
-            read = self._read_ahead(batch.messages)
+            read = self._preview(batch.messages)
         news = self.feed.news
         rates = batch.rates
         times = batch.times
         scores = self.sinks.scores
         scored = scores is not None
-        is_calm = False
+        follows_an_event = False  # then a good message changes nothing for `rejections`
         index = -1
         for index, message in enumerate(batch.messages):
             try:
@@ -98,23 +97,24 @@ class Loop:
                 score = take(x, y, id, time, read_rate(rates[index]) if rates else 1.0, scored)
             except BadEvent as error:
                 self._reject(error, batch.where(index), message)
-                is_calm = False
+                follows_an_event = False
                 continue
-            if not is_calm:
-                is_calm = self._accept(is_label=y is not None and id is not None)
+            if y is not None and id is not None:
+                self.rejections.note_late_label()
+            elif not follows_an_event:
+                self.rejections.note_event()
+                follows_an_event = True
             if scores and score:
                 if id is None:
                     score.id = batch.where(index)
                 scores.write(score)
             if news:
                 self._publish_news()
+        self.has_begun = self.has_begun or index >= 0
         return index + 1
 
-    def _looks_ahead(self) -> bool:
-        return self.events.id is not None and self.feed.has_no_example
-
-    def _read_ahead(self, messages: list[Any]) -> Callable[[Any], Event | None]:
-        """Read a batch at once, for its first event shows what a label before it is not.
+    def _preview(self, messages: list[Any]) -> Callable[[Any], Event | None]:
+        """Show the model the first batch as a whole, before it takes the messages one by one.
 
         The function that is returned gives the results in order, so that `parse` runs only once.
         """
@@ -124,9 +124,7 @@ class Loop:
                 results.append(self.events.read(message))
             except BadEvent as error:
                 results.append(error)
-        unlabelled = (r[0] for r in results if isinstance(r, tuple) and r[1] is None)
-        if example := next(unlabelled, None):
-            self.feed.expect(example)
+        self.feed.preview([result for result in results if isinstance(result, tuple)])
         remaining = iter(results)
 
         def read(_: Any) -> Event | None:
@@ -136,51 +134,36 @@ class Loop:
 
         return read
 
-    def _accept(self, is_label: bool) -> bool:
-        """Note a good message, and say whether the next need not be noted."""
-        if is_label:
-            # Good labels between bad events must not hide that every event is bad.
-            self.rejections.in_a_row = max(self.rejections.in_a_row - 0.5, 0)
-            self.has_had_a_label = True
-        else:
-            self.rejections.in_a_row = 0
-            self.has_had_an_event = True
-        return not is_label
-
     def _reject(self, error: BadEvent, position: str, message: Any) -> None:
         self.feed.count_rejection()
         self.rejections.report(error, position, message)
-        if isinstance(error, BadLabel) and self.events.id and not self._has_good_labels():
-            self.rejections.note_bad_label()
-
-    def _has_good_labels(self) -> bool:
-        return self.feed.label_field.has_given_a_label
-
-    def _is_in_doubt(self) -> bool:
-        """Whether the set-up may be wrong. The rejected messages are not done with, if so."""
-        has_only_bad_labels = self.rejections.bad_labels and not self._has_good_labels()
-        return bool(self.rejections.in_a_row or has_only_bad_labels)
+        if isinstance(error, BadLabel) and self.events.id and not self.feed.has_had_a_label:
+            self.rejections.doubt_the_label_field()
 
     def _publish_news(self) -> None:
         for record in self.feed.news:
             if not isinstance(record, Correction):
-                self.rejections.report_failed_turn(record, self.feed.counters.learned)
+                self.rejections.report_failed_turn(record, self.feed.failed_turns)
             elif self.sinks.corrections:
                 self.sinks.corrections.write(record)
         self.feed.news.clear()
 
     def _finish(self) -> None:
-        counters = self.feed.counters
-        has_read = self.has_had_an_event or self.rejections.count
-        if has_read and not self._has_good_labels():
+        if self.has_begun and not self.feed.has_had_a_label:
             log.warning("No label has come. Are the labels in field %r?", self.events.label)
-        if self.rejections.in_a_row and not self.has_had_an_event:
-            if not self.has_had_a_label:  # once the set-up is right, those events are needed
-                log.warning("Nothing was learned, as all was rejected: %s", counters)
-                self._flush()
-                self.feed.is_ahead = False
-                return
-            self.rejections.check_events()
+        counters = self.feed.counters
+        if counters.held > max(counters.learned, counters.waiting / 2):
+            log.warning(
+                "%s labelled events have not been learned, as earlier ones may still get a label; "
+                "a shorter max_age ends that wait sooner",
+                f"{counters.held:,}",
+            )
+        if self.rejections.are_all:  # once the set-up is right, those messages are needed
+            log.warning("Nothing was learned, as all was rejected: %s", counters)
+            self._flush()
+            self.feed.is_ahead = False
+            return
+        self.rejections.check_events()
         self._save()
 
     def _flush(self) -> None:
@@ -189,7 +172,6 @@ class Loop:
 
     def _save(self) -> None:
         self._flush()  # first, so that a crash repeats output and never loses it
-        if not self._has_good_labels():
-            self.rejections.check_labels()
+        self.rejections.check_labels()
         self.feed.save(self.reader.position)
         log.info("So far: %s", self.feed.counters)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import takewhile
+from copy import copy
+from itertools import islice, takewhile
 from typing import Any
 
 from river import base
 
+from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
 from streamsample.online.models import layers
 from streamsample.online.wrapper import Wrapper
@@ -65,6 +67,21 @@ def has_an_opinion(model: Any, x: Any) -> bool:
             return len({p for p in model.predict_proba_one(x).values() if p}) > 1
         return bool(model.predict_one(x) != model.clone().predict_one(x))
     return False
+
+
+def dry_run(model: Any, events: Sequence[Any], classes: Iterable[Label]) -> None:
+    """Train a blank copy, so that a failure half-way through leaves no trace in the model."""
+    try:
+        blank = model.clone()
+    except (AttributeError, TypeError):  # a model of the user's own, and no fault of the event
+        if len(events) > 1:  # but nothing says that it takes two kinds in one feature
+            raise
+        return
+    labels = list(islice(classes, 10)) or [False, True]
+    for x in events:
+        for label in labels:
+            blank.learn_one(copy(x), label)
+        blank.predict_one(copy(x))  # a model that stores events fails only here
 
 
 def describe(model: Any) -> str:

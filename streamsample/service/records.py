@@ -137,7 +137,7 @@ class Counters:
     clipped
         Events with a value so far out of its feature's range that a nearer one was learned.
     incomplete
-        Events that lacked a feature which all of the first 20 had.
+        Events that lacked a feature which nine in ten of the first 20 had.
     new_features
         Features that first came after those 20 events.
     """

@@ -14,7 +14,7 @@ log = logging.getLogger(__package__)
 
 MAX_REJECTIONS = 1_000
 STRAYS = 2  # so few bad messages say nothing about the set-up
-MOST_BAD_LABELS = 100  # before the first good one
+MOST_LOST = 100  # labels or waiting events, which are scarcer than events
 
 
 class Rejections:
@@ -24,13 +24,23 @@ class Rejections:
         if most_in_a_row is not None:
             check_number(most_in_a_row, "max_rejections", whole=True)
         self.count = 0
-        self.in_a_row = 0.0  # the loop resets it
-        self.bad_labels = 0
+        self.in_a_row = 0.0
         self._sink = dead_letters
         self._most = most_in_a_row
+        self._has_taken_an_event = False
+        self._has_taken_a_label = False
+        self._bad_labels = 0  # while the label field has given no good one
         self._last = self._last_bad_label = DeadLetter("", "", None)
-        self._failed_turns = 0
-        self._learned = 0  # when the first of them failed
+
+    def note_event(self) -> None:
+        self._has_taken_an_event = True
+        self.in_a_row = 0
+
+    def note_late_label(self) -> None:
+        """Good labels between bad events must not hide that every event is bad."""
+        self._has_taken_a_label = True
+        self._bad_labels = 0
+        self.in_a_row = max(self.in_a_row - 0.5, 0)
 
     def report(self, error: BadEvent, position: str, message: Any) -> None:
         log.warning("Rejected %s: %s", position, error)
@@ -40,35 +50,42 @@ class Rejections:
         if self._most and self.in_a_row >= self._most:
             _stop(self._last, f"{self._most:,} events in a row were rejected")
 
-    def note_bad_label(self) -> None:
+    def doubt_the_label_field(self) -> None:
         """The last report was of a label, and there has been no good one yet."""
-        self.bad_labels += 1
+        self._bad_labels += 1
         self._last_bad_label = self._last
-        self.check_labels(MOST_BAD_LABELS - 1)
+        self.check_labels(MOST_LOST - 1)
 
-    def check_labels(self, most: int = STRAYS) -> None:
-        if self._most and self.bad_labels > most:
-            _stop(self._last_bad_label, f"all {self.bad_labels} labels so far were rejected")
-
-    def check_events(self) -> None:
-        """At the end of a run that has taken labels, but no event."""
-        if self._most and self.in_a_row > STRAYS:
-            _stop(self._last, f"{self.count:,} messages were rejected, and no event was taken")
-
-    def report_failed_turn(self, letter: DeadLetter, learned: int) -> None:
-        """An event that the model refused after its wait, when it had `learned` that many."""
+    def report_failed_turn(self, letter: DeadLetter, in_a_row: int) -> None:
+        """An event that the model refused after its wait."""
         self._publish(letter)
-        if learned != self._learned:
-            self._learned = learned
-            self._failed_turns = 0
-        self._failed_turns += 1
-        if self._failed_turns == self._most:
-            _stop(letter, f"the model refused {self._most:,} waiting events in a row")
+        if self._most and in_a_row >= MOST_LOST:
+            _stop(letter, f"the model refused {MOST_LOST} waiting events of a class in a row")
 
     def _publish(self, letter: DeadLetter) -> None:
         self._last = letter
         if self._sink:
             self._sink.write(letter)
+
+    @property
+    def cast_doubt(self) -> bool:
+        """Whether the set-up may be wrong. The rejected messages are not done with, if so."""
+        return bool(self.in_a_row or self._bad_labels)
+
+    @property
+    def are_all(self) -> bool:
+        """Whether every message of this run has been rejected."""
+        return bool(self.count) and not (self._has_taken_an_event or self._has_taken_a_label)
+
+    def check_labels(self, most: int = STRAYS) -> None:
+        """Before a save that cannot be put off."""
+        if self._most and self._bad_labels > most:
+            _stop(self._last_bad_label, f"all {self._bad_labels} labels so far were rejected")
+
+    def check_events(self) -> None:
+        """At the end of a run."""
+        if self._most and self.in_a_row > STRAYS and not self._has_taken_an_event:
+            _stop(self._last, f"{self.count:,} messages were rejected, and no event was taken")
 
 
 def _stop(letter: DeadLetter, finding: str) -> NoReturn:

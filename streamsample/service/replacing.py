@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import pickle
+from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
 
+from streamsample.core.labels import Label
 from streamsample.online.models import check_classifier
 from streamsample.service import models, scoring, upgrade
 from streamsample.service.classes import classes_of
 from streamsample.service.errors import CheckpointError
+from streamsample.service.join.queue import Queue
 from streamsample.service.join.tables import Tables
 from streamsample.service.store.checkpoint import Checkpoint, FilePath
 from streamsample.service.store.pickles import dump_models
 
 OF_THE_OLD_MODEL = ("features", "learned_classes", "is_ready")
+TRIED = 100  # waiting events
 
 
 def replace_model(checkpoint: FilePath, model: Any) -> None:
     """Put a new model, blank or trained, into a checkpoint whose writer has stopped.
 
     The source positions, the waiting events and the counters stay. The old model is not loaded,
-    so this also works when it no longer can be, as after an upgrade of river.
+    so this also works when it no longer can be, as after an upgrade of river. The new one must
+    take the features of the events that wait, or it is refused.
 
     Examples
     --------
@@ -46,5 +52,20 @@ def replace_model(checkpoint: FilePath, model: Any) -> None:
         state["description"] = models.describe(model)
         tables = Tables(file, state["join"].get("tables", {}))
         upgrade.fill_tables(tables, saved)
+        _try_waiting_events(model, tables.queue, classes.known)
         state["join"] = state["join"] | {"tables": tables.state()}
         file.save(state, tables.changes())
+
+
+def _try_waiting_events(model: Any, queue: Queue, classes: Iterable[Label]) -> None:
+    step = (queue.end - queue.first) // TRIED + 1
+    for row in map(queue.get, range(queue.first, queue.end, step)):
+        if row and row.body:
+            id, x = pickle.loads(row.body)
+            try:
+                models.dry_run(model, [x], classes)
+            except Exception as error:
+                raise ValueError(
+                    f"the new model cannot take the waiting event {id!r:.80}, {x!r:.200}: "
+                    f"{error!r:.200}; a step such as compose.Discard can leave out a feature"
+                ) from error

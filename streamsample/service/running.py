@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -22,6 +23,8 @@ from streamsample.service.sinks import Sink, as_stream, open_sink
 from streamsample.service.stopping import Stop
 from streamsample.service.store.checkpoint import FilePath
 from streamsample.service.streams import Stream
+
+log = logging.getLogger(__package__)
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,8 @@ def run(
     check_number(checkpoint_every, "checkpoint_every", whole=True)
     if id is None and (join, time, corrections) != (None, None, None):
         raise ValueError("join, time and corrections are for late labels, and need id to be given")
+    if time is not None and not isinstance(model, SharedModel) and not (join and join.is_timed):
+        log.warning("time is ignored, as the join's max_age is a number of events; see Join")
     events = EventReader(label, id, time, parse)
     source = as_stream(source)
     with ExitStack() as stack:

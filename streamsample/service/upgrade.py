@@ -14,6 +14,8 @@ from streamsample.service.join.tables import Tables
 from streamsample.service.store.checkpoint import State
 from streamsample.service.store.pickles import PROTOCOL
 
+FEW_EVENTS = 500  # that do the prior no harm, even if they are all of one class
+
 
 def state(saved: State) -> State:
     """A saved state in today's form, but for the join's rows, which `fill_tables` adds."""
@@ -47,11 +49,11 @@ def _join(old: dict[str, Any]) -> dict[str, Any]:
     return {
         "has_ids": True,
         "timed": old["timed"],
-        "clock": {"now": old["now"] if has_started else -inf},
+        "clock": {"now": old["now"] if has_started else -inf, "support": len(old["waiting"])},
         "undated_from": None if has_started else 0,
         "admission": {"labels": len(labels)},
         "labels": list(dict.fromkeys(labels)),
-        "inherited_until": len(old["waiting"]),
+        "inherited_until": len(old["waiting"]) if len(old["waiting"]) > FEW_EVENTS else 0,
     }
 
 

@@ -88,7 +88,7 @@ def amounts(n, seed=0):
     return [{"a": 50 + 15 * event["a"], "y": event["y"]} for event in payments(n, seed=seed)]
 
 
-@pytest.mark.parametrize("places", [[3], [500], range(500, 20_000, 500)], ids=repr)
+@pytest.mark.parametrize("places", [[0], [3], [500], range(500, 20_000, 500)], ids=repr)
 @pytest.mark.parametrize("wild", [999_999_999, -1e30])
 def test_a_wild_value_is_scored_but_does_not_ruin_the_model(places, wild, caplog):
     events, scores = amounts(20_000), []
@@ -96,7 +96,7 @@ def test_a_wild_value_is_scored_but_does_not_ruin_the_model(places, wild, caplog
         events[place]["a"] = wild
     result = run(fraud_model(), events, scores=scores.append)
     assert (len(scores), result.learned, result.counters.clipped) == (20_000, 20_000, len(places))
-    assert "far out of range" in caplog.text
+    assert caplog.text.count("far out of range") == 1
     clean = run(fraud_model(), amounts(20_000)).model
     for probe in ({"a": 30}, {"a": 90}):
         expected = clean.predict_proba_one(probe)
@@ -104,6 +104,7 @@ def test_a_wild_value_is_scored_but_does_not_ruin_the_model(places, wild, caplog
 
 
 VALUES = {
+    "alike at first": lambda rng, i: 50 + i / 100 if i < 4 else rng.gauss(50, 15),
     "lognormal": lambda rng, i: rng.lognormvariate(0, 2),
     "pareto": lambda rng, i: rng.paretovariate(1),
     "mostly zero": lambda rng, i: rng.lognormvariate(5, 2) * (rng.random() < 0.01),
@@ -137,7 +138,7 @@ def test_the_quick_check_lets_no_wild_value_or_extra_feature_through(form):
 def test_a_renamed_feature_shows_in_the_log_and_the_counters(is_learned, caplog):
     events = [{"amount" if i < 200 else "Amount": e["a"], "y": e["y"]} for i, e in enumerate(GOOD)]
     events = [event if is_learned else event | {"y": None} for event in events]
-    counters = run(fraud_model(), events, scores=id).counters
+    counters = run(fraud_model(), [events[0] | {"amount": None}, *events], scores=id).counters
     assert (counters.incomplete, counters.new_features) == (100, 1)
     [warning] = [r for r in caplog.records if "{'amount'}, and has the new {'Amount'}" in r.message]
     assert warning.levelno == logging.WARNING

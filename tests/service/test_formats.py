@@ -85,8 +85,14 @@ def test_format_1_keeps_its_events_labels_and_finished_ids(is_replaced, checkpoi
     assert str(result.counters) == "2 learned, 1 repeated, 1 late labels"
 
 
-def test_the_probabilities_hold_though_format_1_has_learned_the_waiting_frauds(checkpoint):
-    messages, truth = frauds.messages(90)
+@pytest.mark.parametrize(
+    ("label_day", "join"),
+    [(frauds.chargebacks, frauds.RECIPE), (frauds.frauds_first, Join(timedelta(days=30)))],
+)
+def test_the_probabilities_hold_though_format_1_has_learned_the_waiting_frauds(
+    label_day, join, checkpoint
+):
+    messages, truth = frauds.messages(75, label_day)
     cut = next(i for i, m in enumerate(messages) if m["id"] == 30_000)
     reported = {m["id"] for m in messages[:cut] if "y" in m}
     waiting = [
@@ -101,7 +107,7 @@ def test_the_probabilities_hold_though_format_1_has_learned_the_waiting_frauds(c
     write_format_1(checkpoint, scorer.model, scorer, now=now, waiting=waiting, finished=[])
 
     scores = []
-    with SharedModel(frauds.recipe_model(), checkpoint, join=frauds.RECIPE) as shared:
+    with SharedModel(frauds.recipe_model(), checkpoint, join=join) as shared:
         counters = run(shared, messages[cut:], id="id", time="at", scores=scores.append).counters
-    assert counters.learned + counters.waiting == 90_000 - len(reported)
+    assert counters.learned + counters.waiting == len(truth) - len(reported)
     assert all(1 / 1.5 < ratio < 1.5 for ratio in frauds.ratios(scores, truth))

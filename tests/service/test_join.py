@@ -2,6 +2,7 @@ import json
 import random
 import time
 from datetime import timedelta
+from itertools import chain, pairwise
 
 import pytest
 from hypothesis import given
@@ -110,7 +111,7 @@ def test_when_all_labels_come_promptly_so_does_the_learning(default):
     for n in range(500):
         shared.predict({"n": n}, id=n)
         shared.label(n, int(n % 50 == 49))
-        assert shared.counters.learned == n + 1
+        assert shared.counters.learned == n + 1 or (default == 0 and n < 49)  # no rare one yet
 
 
 def test_events_that_never_get_a_label_do_not_hold_up_the_rest():
@@ -125,6 +126,51 @@ def test_events_that_never_get_a_label_do_not_hold_up_the_rest():
     assert max(lags) < 80
 
 
+@pytest.mark.parametrize("default", [None, 0])
+def test_nor_does_one_missing_label_or_one_typo(default):
+    shared = SharedModel(Recorder(), join=Join(default_label=default))
+    for n in range(1_000):
+        shared.predict({"n": n}, id=n)
+        if n % 300 != 5:
+            shared.label(n, "typo" if n == 200 else int(n % 20 == 0))
+    assert shared.counters.learned == 996
+
+
+def test_with_a_default_a_few_labels_of_that_class_do_not_let_the_other_ahead():
+    labelled = [
+        [event(n), label(n, n % 20 // 10)] if n % 10 == 9 else [event(n)] for n in range(999)
+    ]
+    examples, _ = joined(chain(*labelled), join=Join(500, default_label=0))
+    assert max(abs(place - n) for place, (n, _) in enumerate(examples)) < 10
+
+
+@pytest.mark.parametrize("some_are_known_at_once", [False, True])
+def test_events_that_come_as_the_default_class_wait_for_a_correction(some_are_known_at_once):
+    messages = []
+    for n in range(2_000):
+        messages.append(event(n, y=int(some_are_known_at_once and n % 100 == 3)))
+        if n % 10 == 0 and n >= 30:
+            messages.append(label(n - 30))
+    examples, _ = joined(messages, join=Join(50, default_label=0))
+    first_in_time = 31 if some_are_known_at_once else 0  # the first correction ends the hurry
+    assert all(y for n, y in examples[first_in_time:] if n % 10 == 0)
+    assert len(examples) == 1_949
+
+
+def test_a_run_that_ends_with_most_labels_held_says_so(checkpoint, caplog):
+    labels = [label(n, n % 2) for n in range(1, 100)]
+    joined([*map(event, range(100)), *labels], checkpoint=checkpoint)
+    assert "99 labelled events have not been learned" in caplog.text
+
+
+def test_few_events_are_given_up_on_whose_label_is_only_slow():
+    rng = random.Random(0)
+    timed = [(n, event(n)) for n in range(5_000)]
+    timed += [(n + rng.expovariate(0.01), label(n, n % 2)) for n in range(5_000)]
+    order = [n for n, _ in joined(m for _, m in sorted(timed, key=lambda pair: pair[0]))[0]]
+    assert sum(n < before for before, n in pairwise(order)) < 25
+
+
 def test_a_label_that_was_given_up_on_is_learned_when_it_comes():
     messages = [event(0), *(m for n in range(1, 9) for m in (event(n), label(n, n % 2))), label(0)]
     assert [n for n, _ in joined(iter(messages))[0]] == [*range(1, 9), 0]
@@ -133,7 +179,7 @@ def test_a_label_that_was_given_up_on_is_learned_when_it_comes():
 def test_no_event_is_learned_before_min_age():
     messages = [m for n in range(9) for m in (event(n), label(n, 0))]
     messages.insert(6, label(0, 1))
-    examples, _ = joined(messages, join=Join(9, default_label=0, min_age=3))
+    examples, _ = joined(messages, join=Join(9, min_age=3))
     assert examples == [(0, 1), *((n, 0) for n in range(1, 6))]
 
 
@@ -216,6 +262,14 @@ def test_other_fields_of_a_label_are_not_features(order, fields):
     pair = [event(1, y=None), label(1, **fields)][::order]
     assert joined(pair)[0] == [(1, 1)]
     assert joined(iter([event(0), label(0, 0), *pair]))[0] == [(0, 0), (1, 1)]
+
+
+def test_nor_are_they_after_a_warm_up_or_long_after_the_event(checkpoint):
+    run(Recorder(), [({"n": 0, "m": 0}, 0)] * 30, checkpoint=checkpoint)
+    messages = [label("old", code=4837), *(event(n, m=0) for n in range(50))]
+    messages += [label(0, code=4837), label(1, n=1)]
+    examples, counters = joined(messages, join=Join(10, default_label=0), checkpoint=checkpoint)
+    assert (counters.corrections, counters.waiting, sum(y for _, y in examples)) == (2, 11, 0)
 
 
 def test_a_whole_event_with_a_new_feature_is_still_an_event():

@@ -3,7 +3,7 @@
 import contextlib
 
 import pytest
-from river import compose, ensemble, forest, linear_model, multiclass, naive_bayes, tree
+from river import compose, ensemble, forest, linear_model, multiclass, naive_bayes
 
 from streamsample import AutoSampler, Calibrated, RandomSampler, RandomUnderSampler
 from streamsample.service import (
@@ -104,6 +104,10 @@ def test_a_replacement_that_cannot_work_is_refused(checkpoint):
             replace_model(checkpoint, logistic())
     with pytest.raises(ValueError, match=r"cannot learn the join's labels \['fraud'\]"):
         replace_model(checkpoint, linear_model.LogisticRegression())
+    with SharedModel(Recorder(), checkpoint) as shared:
+        shared.predict({"city": "Oslo"}, id=2)
+    with pytest.raises(ValueError, match="cannot take the waiting event 2"):
+        replace_model(checkpoint, RandomUnderSampler(naive_bayes.GaussianNB()))
     assert isinstance(load(checkpoint).model, Recorder)
 
 
@@ -187,8 +191,8 @@ def test_a_stray_message_before_the_first_label_does_not_stop_the_run(checkpoint
 
 
 def test_a_model_that_refuses_every_waiting_event_stops_the_run(checkpoint):
-    model, letters = compose.FuncTransformer(missing_key) | tree.HoeffdingTreeClassifier(), []
-    with pytest.raises(TooManyRejections, match="refused 1,000 waiting events"):
+    model, letters = RandomUnderSampler(compose.FuncTransformer(missing_key) | logistic()), []
+    with pytest.raises(TooManyRejections, match="refused 100 waiting events"):
         run(model, LATE, checkpoint=checkpoint, dead_letters=letters.append, **JOINED)
     assert (letters[0].position, checkpoint.exists()) == ("id 0", False)
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamsample.service import BadEvent, Join
+from streamsample.service import BadEvent, Join, SharedModel, run
 from streamsample.service.times import seconds
-from tests.service.helpers import event, joined, label
+from tests.service.helpers import Recorder, event, joined, label
 
 MARCH = 1_709_251_200
 HOUR = {"time": "at", "join": Join(timedelta(hours=1), default_label=0)}
@@ -80,7 +80,7 @@ def test_age_by_the_events_own_time(start):
     assert joined(each_minute(range(100), start), **HOUR)[0] == truth(39)
 
 
-@given(st.sampled_from([0, 1, 2, 3]) | st.integers(0, 250), st.sampled_from([1_800, 1e6, None]))
+@given(st.sampled_from([0, 1, 2, 3]) | st.integers(0, 250), st.sampled_from([3_000, 1e6, None]))
 def test_one_time_that_is_ahead_neither_stops_nor_races_the_clock(index, ahead):
     messages = list(each_minute(range(300)))
     messages[index]["at"] = messages[index]["at"] + ahead if ahead else time.time()
@@ -92,6 +92,29 @@ def test_one_time_that_is_behind_is_harmless(index):
     messages = list(each_minute(range(300)))
     messages[index]["at"] = 0
     assert joined(messages, **HOUR)[0] == truth(239)
+
+
+@pytest.mark.parametrize("calls", [1, 40])
+def test_a_clock_that_the_wall_clock_has_set_goes_back_for_a_backfill(calls, caplog):
+    shared = SharedModel(Recorder(), join=HOUR["join"])
+    for n in range(calls):
+        shared.predict({"n": -1}, id=f"smoke {n}")
+    examples = run(shared, each_minute(range(300)), id="id", time="at").model.examples
+    assert [(x["n"], y) for x, y in examples[calls:]] == truth(239)
+    assert "goes back" in caplog.text
+
+
+def test_and_so_does_one_that_several_wrong_times_have_moved():
+    messages = list(each_minute(range(400)))
+    for message in messages[100:103]:
+        message["at"] += 10**7
+    assert joined(messages, **HOUR)[0][120:] == truth(339)[120:]
+
+
+def test_but_not_for_some_old_events_in_a_live_stream():
+    live, old = list(each_minute(range(300))), each_minute(range(-100, -50), MARCH - 10**7)
+    examples, _ = joined([*live[:200], *old, *live[200:]], **HOUR)
+    assert [(n, y) for n, y in examples if n >= 0] == truth(239)
 
 
 def test_a_real_pause_moves_the_clock_and_the_events_after_it_wait_in_full():

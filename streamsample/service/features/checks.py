@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from dataclasses import astuple
+from itertools import chain
 from typing import Any
 
 from msgspec import ValidationError, convert
@@ -18,7 +20,7 @@ from streamsample.service.features.kinds import (
     needing_numbers,
     not_a_number,
 )
-from streamsample.service.features.names import Names
+from streamsample.service.features.names import Names, usual_names
 from streamsample.service.features.ranges import LARGEST, SETTLED_AFTER, Range
 from streamsample.service.features.shape import Shape, shape_of
 from streamsample.service.records import Counters
@@ -41,6 +43,7 @@ class FeatureChecks:
         self._taken: set[tuple[Any, str]] = set(state.get("taken", ()))  # by name and kind
         self._converted: set[Any] = set(state.get("converted", ()))  # the model needs a number
         self._takes_texts = False
+        self._clipped: set[Any] = set()  # and logged, in this run
         self._shape: Shape | None = None
         self._shape_to_learn: Shape | None = None
         self._until_reshape = SETTLED_AFTER + 1
@@ -88,10 +91,18 @@ class FeatureChecks:
             self._until_reshape = RESHAPE_EVERY
         return cleaned, tamed
 
-    def expect(self, x: Features) -> None:
-        if self._is_provisional:
-            self._start_learning()
-            self.names.usual = {name for name, value in x.items() if not is_missing(value)}
+    def preview(self, events: list[Features]) -> None:
+        """Start from what is typical of the first events, if none has been taken yet."""
+        if not (self._is_provisional and events):
+            return
+        self._start_learning()
+        self.names.usual = usual_names(Counter(chain.from_iterable(events)), len(events))
+        for name in self.names.usual:
+            numbers = [x[name] for x in events if type(x.get(name)) in (float, int)]
+            magnitudes = sorted((v for v in numbers if 0 < abs(v) <= LARGEST), key=abs)
+            if len(magnitudes) > 2:
+                self._ranges[name] = Range()
+                self._ranges[name].tame(magnitudes[len(magnitudes) // 2], 0)
 
     def _start_learning(self) -> None:
         self._is_provisional = False
@@ -146,17 +157,26 @@ class FeatureChecks:
         return self._clean(x)
 
     def _tame(self, x: Features, numbers: list[Any]) -> Features:
-        counters = self._counters
+        # Close enough to the number of events so far, which the quick check does not count.
+        event_number = self._counters.learned + self._counters.waiting
         tamed = {}
         for name in numbers:
             bounds = self._ranges.get(name) or self._ranges.setdefault(name, Range())
             value = x[name] if type(x[name]) is int else float(x[name])
             if type(x[name]) is bool or bounds.floor <= value <= bounds.ceiling:
                 continue
-            if (safe := bounds.tame(value, counters.learned + counters.waiting)) != value:
-                log.warning("Feature %.80r is %r, far out of range; learning %r", name, value, safe)
+            if (safe := bounds.tame(value, event_number)) != value:
                 tamed[name] = safe
         if not tamed:
             return x
-        counters.clipped += 1
+        self._counters.clipped += 1
+        for name in tamed.keys() - self._clipped:
+            self._clipped.add(name)
+            log.warning(
+                "Feature %.80r is %r, far out of range, so %r is learned. "
+                "The counter `clipped` counts all such events",
+                name,
+                x[name],
+                tamed[name],
+            )
         return x | tamed

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from streamsample.core.labels import is_missing, list_labels
@@ -13,7 +14,12 @@ from streamsample.service.records import Counters
 log = logging.getLogger("streamsample.service")
 
 MAX_FEATURES = 100_000
-FIRST_EVENTS = 20  # a feature is usual if all of these have it
+FIRST_EVENTS = 20  # which show the usual features
+
+
+def usual_names(counts: Mapping[Any, int], n_events: int) -> set[Any]:
+    """The names that nine events in ten have. So an odd first event does not hide them."""
+    return {name for name, count in counts.items() if count >= 0.9 * n_events}
 
 
 class Names:
@@ -25,6 +31,7 @@ class Names:
         only_scored: Iterable[Any] = (),
         usual: Iterable[Any] = (),
         first_events: int = 0,
+        first_counts: Mapping[Any, int] | None = None,
     ) -> None:
         self._limit = limit
         self._counters = counters
@@ -33,6 +40,7 @@ class Names:
         self._only_scored = set(only_scored)
         self.usual = set(usual)
         self._first_events = first_events
+        self._first_counts = Counter(first_counts)
         self._missed: set[Any] = set()  # and logged, in this run
 
     def state(self) -> dict[str, Any]:
@@ -41,6 +49,7 @@ class Names:
             "only_scored": list(self._only_scored),
             "usual": list(self.usual),
             "first_events": self._first_events,
+            "first_counts": dict(self._first_counts),
         }
 
     def check(self, x: Collection[Any], remember: bool) -> None:
@@ -70,8 +79,9 @@ class Names:
         if is_settled:
             self._counters.new_features += len(self.known) - known_before
         else:
-            self.usual = self.usual.intersection(x) if self._first_events else set(x)
             self._first_events += 1
+            self._first_counts.update(x.keys())
+            self.usual = usual_names(self._first_counts, self._first_events)
         return is_complete
 
     def _report_missing(self, x: dict[Any, Any]) -> None:
@@ -87,7 +97,8 @@ class Names:
             )
 
     def are_of_another_message(self, fields: dict[Any, Any]) -> bool:
-        """Whether these fields are not an event's: some are new, and few are the usual ones."""
+        """Whether these are not an event's fields: none is usual, or few are and some are new."""
         present = {name for name, value in fields.items() if not is_missing(value)}
-        has_few = 2 * len(present & self.usual) <= len(self.usual)
-        return bool(self.usual) and has_few and not present <= self.known
+        n_usual = len(present & self.usual)
+        has_few = 2 * n_usual <= len(self.usual) and not present <= self.known
+        return bool(self.usual) and (has_few or not n_usual)

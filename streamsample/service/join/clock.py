@@ -4,10 +4,14 @@ A timestamp within `USUAL_STEPS` mean steps of the clock is believed. One furthe
 doubt until two more agree, and the clock then moves to the median of the three. A believed
 timestamp ends all doubt, and one that is far behind says nothing. So a wrong timestamp costs at
 most about `USUAL_STEPS` messages' worth of time, and a real pause counts from the third message.
+
+If the clock has got more than `max_age` ahead all the same, as by the wall clock before a backfill,
+it goes back once more events in a row speak against it than have spoken for it.
 """
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass, field
 from math import inf
 from time import time as wall_clock
@@ -15,8 +19,12 @@ from time import time as wall_clock
 from streamsample.service.errors import BadEvent
 from streamsample.service.times import UNDATED, looks_like_a_date
 
+log = logging.getLogger("streamsample.service")
+
 USUAL_STEPS = 10
 WITNESSES = 3
+LEAST_DISSENT = 10  # events
+MOST_DISSENT = 10_000  # a clock with more support is right, and old events are being replayed
 
 
 @dataclass(slots=True)
@@ -26,6 +34,8 @@ class Clock:
     steps: int = 0
     doubted: list[float] = field(default_factory=list)
     has_timestamps: bool = False
+    support: int = 0  # believed times since it started, or leapt by over `max_age`
+    dissent: int = 0  # events in a row that are that far behind
 
     @property
     def is_sure(self) -> bool:
@@ -45,6 +55,7 @@ class Clock:
             stamp = wall_clock()
             if not self.has_timestamps:
                 self.now = max(self.now, stamp)
+                self.support += 1
                 return self.now
         elif stamp == UNDATED:
             return self.now if self.now > -inf else wall_clock()
@@ -56,6 +67,23 @@ class Clock:
             self._believe(stamp, max_age)
         return max(stamp, self.now)
 
+    def goes_back_for(self, stamp: float | None, max_age: float) -> bool:
+        """Take in an event's timestamp after `tick`, and say whether the clock has gone back."""
+        if stamp is None or not UNDATED < stamp < self.now - max_age:
+            self.dissent = 0
+            return False
+        self.dissent += 1
+        if self.dissent == MOST_DISSENT:
+            log.warning("Events are over max_age behind the join's clock, and wait until it moves")
+        if not max(self.support, LEAST_DISSENT) < self.dissent < MOST_DISSENT:
+            return False
+        log.warning("The join's clock was %.0f seconds ahead, and goes back", self.now - stamp)
+        self.now = stamp
+        self.doubted.clear()
+        self.support = self.dissent
+        self.dissent = 0
+        return True
+
     def _doubt(self, stamp: float, max_age: float) -> None:
         self.doubted.append(stamp)
         if len(self.doubted) == WITNESSES:
@@ -66,6 +94,7 @@ class Clock:
     def _believe(self, stamp: float, max_age: float) -> None:
         self.doubted.clear()
         self.steps += 1
+        self.support = 1 if stamp > self.now + max_age else self.support + 1
         if stamp > self.now:
             if self.now > -inf:
                 self.travelled += min(stamp - self.now, max_age)  # a pause is no usual step

@@ -15,6 +15,7 @@ in time from the cohorts that have passed that age. So k holds when the traffic 
 
 from __future__ import annotations
 
+import logging
 from collections import defaultdict
 from math import ceil, inf
 from typing import Any
@@ -23,12 +24,16 @@ import numpy as np
 
 from streamsample.core.labels import Label
 
-REMEMBERED = 12  # an event's id is known up to this many times `max_age`, for its late label
+log = logging.getLogger("streamsample.service")
+
+# An id is known for this many times `max_age`. With 2, the mean on real delays is 0.62, not 0.79.
+REMEMBERED = 12
 COHORTS = 8  # in one `max_age`
 AGES = REMEMBERED * COHORTS + 1
 FADE = 1 - 1 / (4 * COHORTS)  # for each cohort: the counts reach back four times `max_age`,
 LEAST_EXPOSURE = 200  # or over this many events of the class, if that is further
-SHARPNESS = 4
+MOST_FACTOR = 10  # past it, the model has learned too few of the class for a factor to mend
+SHARPNESS = 4  # of the ceiling. 1 is a shift of the odds, and gives a mean of 0.72, not 0.79
 
 
 class Ladder:
@@ -46,7 +51,7 @@ class Ladder:
         self.late *= kept
         self.exposure *= kept
         self.in_time[:] = [0, *self.in_time[:-1]]
-        return max(float(factor), 1 / LEAST_EXPOSURE)
+        return float(np.clip(factor, 1 / MOST_FACTOR, MOST_FACTOR))
 
 
 class LatePrior:
@@ -80,6 +85,8 @@ class LatePrior:
         ended = ceil((now - self.cohort_end) / self._span)
         for _ in range(min(ended, AGES)):
             factors = {y: ladder.close_cohort() for y, ladder in self._ladders.items()}
+            if MOST_FACTOR in factors.values() and MOST_FACTOR not in self.factors.values():
+                log.warning("Nearly all labels of a class come after max_age; raise it")
             self.factors = {y: factor for y, factor in factors.items() if factor != 1}
         self.cohort_end += ended * self._span
 

@@ -4,10 +4,9 @@ To learn an event when its label comes would favour the class whose labels are q
 wait in one queue, and leave it in order:
 
 - at `max_age`, with their label or the default, or else they are dropped;
-- sooner, if they have their label and no event before them may still get one.
-
-With a default label, every event will get one. Without, an event that is behind the `Watermark`
-is passed over. It goes on waiting, and is learned out of turn if its label comes after all.
+- sooner, if the `Pace` allows: once they have their label, and each event before them has either
+  left or been passed over. Such an event goes on waiting, and if its label comes after all, it is
+  learned out of turn.
 """
 
 from __future__ import annotations
@@ -15,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import asdict
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -24,6 +23,7 @@ from streamsample.service.errors import CheckpointError
 from streamsample.service.join.admission import Admission
 from streamsample.service.join.clock import Clock
 from streamsample.service.join.ids import EARLY_LABEL, EVENT, LEFT_OUT, Entry
+from streamsample.service.join.pace import Pace
 from streamsample.service.join.prior import REMEMBERED, LatePrior
 from streamsample.service.join.queue import NO_LABEL, Row
 from streamsample.service.join.settings import Join, as_number
@@ -38,6 +38,13 @@ INHERITED_EVERY = 4
 
 Learn = Callable[[bytes, Label, float], bool]
 """Takes a row's body, its label and its rate, and says whether the model took the event."""
+
+
+class Change(NamedTuple):
+    """A label has replaced the `old` one."""
+
+    old: Label
+    in_time: bool
 
 
 class WaitingRoom:
@@ -57,7 +64,10 @@ class WaitingRoom:
             state = {}
         elif state["timed"] != join.is_timed:
             unit = "a timedelta" if state["timed"] else "a number of events"
-            raise CheckpointError(f"the checkpoint's join needs max_age to be {unit}")
+            raise CheckpointError(
+                f"the checkpoint's join needs max_age to be {unit}; give the join that it was "
+                "made with, or move it away to start afresh"
+            )
         self._is_timed = join.is_timed
         self._max_age = as_number(join.max_age)
         self._min_age = -inf if join.min_age is None else as_number(join.min_age)
@@ -71,7 +81,7 @@ class WaitingRoom:
         self._ids = self.tables.ids
         self.clock = Clock(**state.get("clock", {} if join.is_timed else {"now": 0}))
         self.prior = LatePrior(self._default, self._max_age, state.get("prior", {}))
-        self._watermark = Watermark(self._max_age, state.get("watermark", {}))
+        self._pace = Pace(default is not None, self._max_age, state.get("pace", {}))
         self._admission = Admission(join.max_size, counters, **state.get("admission", {}))
         self._codes = {y: code for code, y in enumerate(state.get("labels", ()))}
         self._labels: list[Label] = list(self._codes)  # those that messages have carried
@@ -87,7 +97,7 @@ class WaitingRoom:
             "tables": self.tables.state(),
             "clock": asdict(self.clock),
             "prior": self.prior.state(),
-            "watermark": self._watermark.state(),
+            "pace": self._pace.state(),
             "admission": self._admission.state(),
             "labels": list(self._labels),
             "turn": self._turn,
@@ -118,6 +128,9 @@ class WaitingRoom:
         clock, queue = self.clock, self._queue
         if self._is_timed:
             time = clock.tick(stamp, self._max_age)
+            if is_event and clock.goes_back_for(stamp, self._max_age):
+                time = clock.now
+                self._forget_the_future()
             if self._undated_from is not None or not clock.is_sure:
                 self._settle_dates()
         else:
@@ -135,6 +148,11 @@ class WaitingRoom:
                 break
         return time
 
+    def _forget_the_future(self) -> None:
+        self._undated_from = self._queue.first
+        self._pace.watermark = Watermark(self._max_age, {})
+        self.prior.cohort_end = -inf
+
     def _settle_dates(self) -> None:
         """Rows that came while the clock was in doubt have their own time, which may be wrong."""
         queue, now = self._queue, self.clock.now
@@ -151,7 +169,7 @@ class WaitingRoom:
             self._remove(seq, row)
             self._counters.expired_labels += 1
             return
-        self._watermark.last_expired = seq
+        self._pace.watermark.last_expired = seq
         if row.code == NO_LABEL and self._default is None:
             self._remove(seq, row)
             self._counters.expired_events += 1
@@ -160,33 +178,39 @@ class WaitingRoom:
 
     def add(
         self, key: int, known: Entry | None, body: bytes | None, y: Label, rate: float, time: float
-    ) -> tuple[Label, bool] | None:
-        """Take an event (its `body`), a label or both. `known` is what `find` gave for the id.
-
-        If the label is a correction, return the old one and whether it is in time.
-        """
+    ) -> Change | None:
+        """Take an event (its `body`), a label or both. `known` is what `find` gave for the id."""
         code = NO_LABEL if y is None else self._code(y)
         row = Row(time, code, rate, self._admission.arrivals, body)
-        waiting = self._queue.get(known.seq) if known else None
-        correction = None
-        if known is None or (known.kind == EARLY_LABEL and waiting is None):
+        change = None
+        if known is None:
             self._enqueue(key, row)
-        elif known.kind == EARLY_LABEL and waiting and body is not None:
-            self._remove(known.seq, waiting)
-            if not self._enqueue(key, row if y is not None else _labelled(row, waiting)):
-                self._admission.count_overflow()  # the label goes with it
-        elif code in (NO_LABEL, known.code) or known.code == UNKNOWN_LABEL:
-            self._counters.repeated += 1
         else:
-            self._ids.put(replace(known, code=code))
-            if waiting:
-                correction = self._label_in_time(known.seq, waiting, row)
-            else:
-                correction = self._label_too_late(known, y)
-        # Where the default class never gets a label of its own, all events wait equally long.
-        if self._counters.held and (self._default is None or self._default in self._codes):
-            self._release_in_order(self._watermark.time, self._min_age)
-        return correction
+            change = self._add_to(known, row)
+        if self._counters.held and self._pace.allows_early_turns:
+            self._release_in_order()
+        return change
+
+    def _add_to(self, known: Entry, new: Row) -> Change | None:
+        waiting = self._queue.get(known.seq)
+        if known.kind == EARLY_LABEL and waiting is None:  # it has just expired
+            self._enqueue(known.key, new)
+            return None
+        if known.kind == EARLY_LABEL and waiting and new.body is not None:
+            self._remove(known.seq, waiting)
+            event = _labelled(new, waiting) if new.code == NO_LABEL else new
+            if not self._enqueue(known.key, event):
+                self._admission.count_overflow()  # the label goes with it
+            return None
+        if new.code in (NO_LABEL, known.code) or known.code == UNKNOWN_LABEL:
+            self._counters.repeated += 1
+            return None
+        if known.code != NO_LABEL and self._labels[known.code] == self._default:
+            self._pace.count_overturned()
+        self._ids.put(replace(known, code=new.code))
+        if waiting:
+            return self._label_in_time(known.seq, waiting, new)
+        return self._label_too_late(known, self._labels[new.code])
 
     def _code(self, y: Label) -> int:
         if y not in self._codes:
@@ -222,21 +246,21 @@ class WaitingRoom:
 
     def _hold(self, code: int, delay: float) -> None:
         self._counters.held += 1
-        if self._default is None:
-            now = self.clock.now
-            self._watermark.observe(code, delay, now, self._queue.end, len(self._classes))
+        self._pace.count_first_label(is_default=self._labels[code] == self._default)
+        now = self.clock.now
+        self._pace.watermark.observe(code, delay, now, self._queue.end, len(self._classes))
 
-    def _label_in_time(self, seq: int, waiting: Row, label: Row) -> tuple[Label, bool] | None:
+    def _label_in_time(self, seq: int, waiting: Row, label: Row) -> Change | None:
         labelled = _labelled(waiting, label)
         self._queue.put(seq, labelled)
         if waiting.code != NO_LABEL:
-            return self._labels[waiting.code], True
+            return Change(self._labels[waiting.code], in_time=True)
         self._hold(label.code, delay=label.since - waiting.since)
         if seq < self._turn:
             self._release(seq, labelled)
         return None
 
-    def _label_too_late(self, known: Entry, y: Label) -> tuple[Label, bool] | None:
+    def _label_too_late(self, known: Entry, y: Label) -> Change | None:
         if known.kind == LEFT_OUT:
             self._admission.count_overflow()
             return None
@@ -245,45 +269,49 @@ class WaitingRoom:
         if old is None or old == y:
             return None
         self.prior.count_correction(old, y, known.since)
-        return old, False
+        return Change(old, in_time=False)
 
     def _label(self, code: int) -> Label:
         return self._default if code == NO_LABEL else self._labels[code]
 
-    def _release_in_order(self, pass_over_before: float, min_age: float) -> None:
+    def _release_in_order(self) -> None:
         queue = self._queue
         self._turn = max(self._turn, queue.first)
         while self._counters.held and self._turn < queue.end:
             row = queue.get(self._turn)
             if row and row.body is not None:
-                if self.clock.now - row.since < min_age:
+                if self.clock.now - row.since < self._min_age:
                     return
                 if row.code != NO_LABEL:
                     self._release(self._turn, row)
-                elif self._default is not None or row.since >= pass_over_before:
+                elif self._pace.passes_over(row.since, self._turn - queue.first):
+                    self._pace.passed_over += 1
+                else:
                     return
             self._turn += 1
 
     def finish(self) -> None:
         """No more labels will come. Learn those that are held, if they are a fair sample."""
-        if self._default is None and self._watermark.are_delays_alike():
-            self._release_in_order(inf, -inf)
+        self._pace.expect_no_more_labels()
+        if self._pace.allows_early_turns:
+            self._release_in_order()
 
     def _release(self, seq: int, row: Row) -> None:
-        """Let an event leave the queue for the model."""
-        self._remove(seq, row)
+        """Let an event leave the queue for the model. If the model is broken, it stays."""
         inherited = self.tables.inherited
-        if seq < self._inherited_until and self._default is not None:
+        if seq < self._inherited_until:
             # Format 1 learned an event when its label came, so those that it left waiting lack
-            # their rare ones. In one stretch they would ruin the prior, so they are spread out.
+            # the quick class. In one stretch they would ruin the prior, so they are spread out.
             inherited.append(row)
             self._counters.waiting += 1
+            self._remove(seq, row)
             return
         self._train(row)
+        self._remove(seq, row)
         if seq % INHERITED_EVERY == 0 and (oldest := inherited.get(inherited.first)):
+            self._train(oldest)
             inherited.remove(inherited.first)
             self._counters.waiting -= 1
-            self._train(oldest)
 
     def _train(self, row: Row) -> None:
         y = self._label(row.code)
@@ -305,6 +333,8 @@ class WaitingRoom:
             self._admission.departed = row.arrival + 1
         if row.code != NO_LABEL:
             self._counters.held -= 1
+        if seq < self._turn:
+            self._pace.passed_over -= 1
 
 
 def _labelled(event: Row, label: Row) -> Row:

@@ -18,8 +18,9 @@ from math import ceil, inf, log2
 from typing import Any
 
 QUANTILE = 0.95  # of a class's delays, as D; with the longest, one straggler would slow all
-MARGIN = 2.0  # a stream that is younger than its delays has shown only the shorter ones
+MARGIN = 2.0  # for the tail, and for a young stream, which has shown only its shorter delays
 SILENCE = 20  # mean gaps between a class's labels; by chance, one in 500 million is as long
+STRAYS = 2
 
 
 @dataclass(slots=True)
@@ -34,7 +35,7 @@ class Delays:
     outage_counts_until: float = -inf
     by_delay: dict[float, float] = field(default_factory=dict)  # rounded up, the longest first
     halved_at: float = -inf
-    watermark: float = -inf
+    patience: float = inf  # MARGIN * D
 
     def add(self, delay: float, now: float, seq: int, max_age: float) -> None:
         self._note_gap(now, seq)
@@ -46,7 +47,11 @@ class Delays:
             self.by_delay = dict(sorted({**self.by_delay, rounded: 0.0}.items(), reverse=True))
         self.by_delay[rounded] += 1
         outage = self.outage if now <= self.outage_counts_until else 0.0
-        self.watermark = now - MARGIN * max(self.longest_usual(), outage)
+        self.patience = MARGIN * max(self.longest_usual(), outage)
+
+    def delivered(self, now: float) -> float:
+        """The class's own watermark. One with so few labels may be a typo, and never come again."""
+        return (self.last_time if self.count > STRAYS else now) - self.patience
 
     def _note_gap(self, now: float, seq: int) -> None:
         silence = now - self.last_time
@@ -93,8 +98,8 @@ class Watermark:
             self._by_class[code] = Delays(seq, now)
         self._by_class[code].add(delay, now, seq, self._max_age)
         awaits_a_class = len(self._by_class) < max(n_classes, 2) and self.last_expired < 0
-        live = (d.watermark for d in self._by_class.values() if not d.is_silent(self.last_expired))
-        self.time = -inf if awaits_a_class else min(live)
+        live = (d for d in self._by_class.values() if not d.is_silent(self.last_expired))
+        self.time = -inf if awaits_a_class else min(delays.delivered(now) for delays in live)
 
     def are_delays_alike(self) -> bool:
         """Whether the labels that have come so far are a fair sample of all the classes."""

@@ -54,6 +54,8 @@ class Database:
         self._reading.acquire()  # a third of the cost of `with`
         try:
             return self._cursor.execute(sql, (parameter,)).fetchall()
+        except sqlite3.ProgrammingError as error:
+            raise CheckpointError(f"{self.name} has been closed, and its join with it") from error
         except sqlite3.Error as error:
             raise CheckpointError(f"cannot read {self.name}: {error}") from error
         finally:
