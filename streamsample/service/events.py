@@ -6,6 +6,7 @@ import math
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -66,6 +67,7 @@ class EventReader:
         self.id = id
         self.time = time
         self.parse = parse
+        self.is_plain = id is None and parse is None  # then `read_all` is the quicker way
 
     def read(self, message: Any) -> Event | None:
         """The event in a message, or None if it is blank or `parse` skips it."""
@@ -94,6 +96,20 @@ class EventReader:
         if y is None:
             raise BadEvent(f"no time in field {self.time!r}")
         return fields, y, id, UNDATED
+
+    def read_all(self, messages: list[Any]) -> list[Event | BadEvent | None]:
+        """`read` for a batch, with the error in the place of each bad message."""
+        if self.is_plain:
+            with suppress(Exception):  # one odd message, and all are read one by one
+                if max(map(len, messages)) <= MAX_BYTES and type(messages[0]) is bytes:
+                    return [(x, x.pop(self.label, None), None, None) for x in map(_loads, messages)]
+        results: list[Event | BadEvent | None] = []
+        for message in messages:
+            try:
+                results.append(self.read(message))
+            except BadEvent as error:
+                results.append(error)
+        return results
 
     def _split(self, message: Any, value: Any) -> tuple[Any, Any] | None:
         """Features that are ours to change, and the label, from all but a plain JSON object."""

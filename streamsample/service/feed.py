@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any, Self
 
-from streamsample.service.errors import CheckpointError
+from streamsample.service.errors import BadEvent, CheckpointError
 from streamsample.service.events import Event
 from streamsample.service.keeper import Keeper
 from streamsample.service.label_field import LabelField
@@ -112,6 +112,11 @@ class Feed:
             return score
         finally:
             self._lock.release()
+
+    def learn_all(self, events: list[Any]) -> dict[int, BadEvent] | None:
+        """As `Learner.learn_all`. Other threads must not wait for a whole batch."""
+        may_hurry = self._is_alone and self.has_had_a_label
+        return self._learner.learn_all(events) if may_hurry else None
 
     def count_rejection(self) -> None:
         with self._lock:

@@ -78,24 +78,27 @@ class ItemReader(Reader):
 
     def _next(self, most: int) -> Iterator[Any]:
         """Lazy, since an item of a live source must not wait for the rest of its batch."""
-        stop, until = self._stop, monotonic() + PAUSE
-        for _ in range(most):
-            try:
+        stop = self._stop
+        until = monotonic() + PAUSE
+        end = self._count + most
+        try:
+            stop.blocked = True
+            if stop.requested:
+                return
+            for item in self._items:
+                stop.blocked = False
+                self._count += 1
+                self._last = item
+                yield item
                 stop.blocked = True
-                if stop.requested:
+                is_stopped = stop.is_signalled or (stop.event and stop.requested)  # seldom a call
+                if is_stopped or self._count == end or monotonic() > until:
                     return
-                item = next(self._items)
-                stop.blocked = False
-            except (Exception, Interrupted) as ending:  # the batch so far is good, and is saved
-                self._ending = ending
-                return
-            finally:
-                stop.blocked = False
-            self._count += 1
-            self._last = item
-            yield item
-            if monotonic() > until:
-                return
+            self._ending = StopIteration()
+        except (Exception, Interrupted) as ending:  # the batch so far is good, and is saved
+            self._ending = ending
+        finally:
+            stop.blocked = False
 
 
 def _mark(item: Any) -> int:

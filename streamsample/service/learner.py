@@ -63,7 +63,6 @@ class Learner:
         self.features = FeatureChecks(
             self._dry_run, settings.max_features, self.counters, saved.get("features", {})
         )
-        self._check = self.features.check
         self.room = WaitingRoom(
             settings.join,
             default,
@@ -112,13 +111,33 @@ class Learner:
                 is_new_class = True
         if id is not None:
             return self._take_with_id(x, y, id, time, rate, scored)
-        x, tamed = self._check(x, y is not None)
+        x, tamed = self.features.check(x, y is not None)
         if is_new_class:
             y = self.classes.add(y)
         score = self._score(x, None) if scored else None
         if y is not None:
             self._learn(tamed, y, rate)
         return score
+
+    def learn_all(self, events: list[Any]) -> dict[int, BadEvent] | None:
+        """Learn a batch without ids in one go, and return what the model has refused, by index.
+
+        If any event needs a closer look, return None and change nothing.
+        """
+        try:
+            xs = [event[0] for event in events]
+            ys = [self._known_classes[event[1]] for event in events]
+        except (KeyError, TypeError):
+            return None
+        if not self.features.are_usual(xs):
+            return None
+        refused = {}
+        for index, x in enumerate(xs):
+            try:
+                self._learn(x, ys[index], 1.0)
+            except BadEvent as error:
+                refused[index] = error
+        return refused
 
     def _take_with_id(
         self, x: Any, y: Any, id: Any, time: float | None, rate: float, scored: bool
@@ -134,7 +153,7 @@ class Learner:
         else:
             if known and y is None:
                 self._check_repeat(x)
-            x, tamed = self._check(x, True)
+            x, tamed = self.features.check(x, True)
             body = _pack(id, tamed)
         if y is None:
             self.labels_come_apart = True

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic, sleep
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from streamsample.service.errors import BadEvent, BadLabel
 from streamsample.service.events import Event, EventReader, read_rate
@@ -72,11 +71,32 @@ class Loop:
     def _feed(self, batch: Batch) -> int:
         """Take in a batch, and return its size."""
         self.feed.is_ahead = True
+        ahead = self._read_ahead(batch)
+        if ahead and self._learn_all(batch, ahead):
+            count = len(ahead)
+        else:
+            count = self._take_each(batch, ahead)
+        self.has_begun = self.has_begun or count > 0
+        return count
+
+    def _learn_all(self, batch: Batch, events: list[Any]) -> bool:
+        """The usual batch of a loop that only learns goes a fifth faster as a whole."""
+        if self.events.id or self.sinks.scores or batch.rates:
+            return False
+        if (refused := self.feed.learn_all(events)) is None:
+            return False
+        messages = list(batch.messages)
+        for index, error in refused.items():
+            if index and index - 1 not in refused:
+                self.rejections.note_event()
+            self._reject(error, batch.where(index), messages[index])
+        if len(events) - 1 not in refused:
+            self.rejections.note_event()
+        return True
+
+    def _take_each(self, batch: Batch, ahead: list[Event | BadEvent | None] | None) -> int:
         take = self.feed.taker()
-        read: Callable[[Any], Event | None] = self.events.read
-        if not self.has_begun and batch.is_at_hand:
-            batch.messages = list(batch.messages)
-            read = self._preview(batch.messages)
+        read = self.events.read
         news = self.feed.news
         rates = batch.rates
         times = batch.times
@@ -86,9 +106,11 @@ class Loop:
         index = -1
         for index, message in enumerate(batch.messages):
             try:
-                event = read(message)
-                if event is None:
-                    continue
+                event = ahead[index] if ahead else read(message)
+                if type(event) is not tuple:
+                    if event is None:
+                        continue
+                    raise cast(BadEvent, event)
                 x, y, id, time = event
                 if y is None and id is None and not scored:
                     raise BadEvent(f"no label in field {self.events.label!r}")
@@ -110,29 +132,18 @@ class Loop:
                 scores.write(score)
             if news:
                 self._publish_news()
-        self.has_begun = self.has_begun or index >= 0
         return index + 1
 
-    def _preview(self, messages: list[Any]) -> Callable[[Any], Event | None]:
-        """Show the model the first batch as a whole, before it takes the messages one by one.
-
-        The function that is returned gives the results in order, so that `parse` runs only once.
-        """
-        results: list[Event | BadEvent | None] = []
-        for message in messages:
-            try:
-                results.append(self.events.read(message))
-            except BadEvent as error:
-                results.append(error)
-        self.feed.preview([result for result in results if isinstance(result, tuple)])
-        remaining = iter(results)
-
-        def read(_: Any) -> Event | None:
-            if isinstance(result := next(remaining), BadEvent):
-                raise result
-            return result
-
-        return read
+    def _read_ahead(self, batch: Batch) -> list[Event | BadEvent | None] | None:
+        """Read a batch at once if that is quicker, or to show the model the first as a whole."""
+        is_quicker = self.events.is_plain and isinstance(batch.messages, list)
+        if not (is_quicker or (batch.is_at_hand and not self.has_begun)):
+            return None
+        batch.messages = list(batch.messages)
+        results = self.events.read_all(batch.messages)
+        if not self.has_begun:
+            self.feed.preview([result for result in results if isinstance(result, tuple)])
+        return results
 
     def _reject(self, error: BadEvent, position: str, message: Any) -> None:
         self.feed.count_rejection()

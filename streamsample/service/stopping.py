@@ -16,12 +16,13 @@ class Stop:
 
     def __init__(self, event: threading.Event | None = None) -> None:
         self.blocked = False
-        self._event, self._signalled = event, False
+        self.event = event
+        self.is_signalled = False
         self._handlers: dict[int, Any] = {}
 
     @property
     def requested(self) -> bool:
-        return self._signalled or (self._event is not None and self._event.is_set())
+        return self.is_signalled or (self.event is not None and self.event.is_set())
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # Python's rule for signals
@@ -34,7 +35,7 @@ class Stop:
             signal.signal(*self._handlers.popitem())
 
     def _on_signal(self, *_: object) -> None:
-        self._signalled = True
+        self.is_signalled = True
         self.__exit__()
         if self.blocked:
             raise Interrupted

@@ -8,6 +8,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from river import compose
 
 from streamsample.service import (
     JsonLines,
@@ -18,7 +19,15 @@ from streamsample.service import (
     run,
 )
 from streamsample.service.events import MAX_BYTES
-from tests.service.helpers import Recorder, as_lines, fraud_model, payments, start, wait_until
+from tests.service.helpers import (
+    Recorder,
+    as_lines,
+    fraud_model,
+    payments,
+    predictions,
+    start,
+    wait_until,
+)
 
 EVENTS = payments(60)
 EXAMPLES = [({"a": e["a"], "b": e["b"]}, e["y"]) for e in EVENTS]
@@ -241,3 +250,21 @@ def test_the_source_cannot_be_a_sink(file):
     file.write_bytes(CLEAN)
     with pytest.raises(ValueError, match="is the source"):
         run(Recorder(), file, dead_letters=file)
+
+
+def test_a_file_gives_what_its_lines_give_one_by_one(file):
+    def outcome(source):
+        model = compose.FuncTransformer(lambda x: x | {"c": 1 / (x["a"] - 1.25)}) | fraud_model()
+        letters = []
+        result = run(model, source, dead_letters=letters.append, max_rejections=3)
+        return predictions(model), result.counters, [(d.reason, d.event) for d in letters]
+
+    events = payments(9_000)
+    odd = [{"a": 1e9, "b": 1, "y": 0}, {"a": 1, "b": 1}, {"a": "2", "b": 1, "y": "1"}, [], "junk"]
+    events[1_500::1_500] = odd
+    for index in (700, 701, 703, 704, 4_000, 8_999):  # the model itself refuses these
+        events[index]["a"] = 1.25
+    file.write_bytes(as_lines(events))
+    whole = outcome(file)
+    assert whole == outcome(iter(file.read_bytes().splitlines(keepends=True)))
+    assert (whole[1].rejected, whole[1].clipped) == (9, 1)

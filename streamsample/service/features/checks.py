@@ -70,6 +70,17 @@ class FeatureChecks:
                 pass
         return self._check_each(x, to_learn)
 
+    def are_usual(self, events: list[Any]) -> bool:
+        """Whether `check` would pass all of these events as they are, to be learned."""
+        shape = self._shape_to_learn
+        if shape is None or shape.prepare:
+            return False
+        try:
+            convert(events, list[shape.types])  # type: ignore[name-defined]
+        except ValidationError:
+            return False
+        return True
+
     def _check_each(self, x: Any, to_learn: bool) -> tuple[Any, Any]:
         if isinstance(x, str):
             self._check_text(x)

@@ -24,7 +24,7 @@ from streamsample.service.store.database import Changes, Database
 
 FIRST_KEY = -(2**63)
 LAST_KEY = 2**63 - 1
-SWEPT_PER_ID = 4  # so about a ninth of the entries on disk are stale
+SWEPT_PER_ID = 4  # so a fifth or so of the entries in `ids` are old
 ROWS_AT_ONCE = 200  # a statement for each row takes half as long again
 
 EVENT, EARLY_LABEL, LEFT_OUT = range(3)

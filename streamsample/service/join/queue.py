@@ -27,7 +27,6 @@ class Row(msgspec.Struct, array_like=True, gc=False):
 
 
 Block = list[Row | None]
-EMPTY: Block = [None] * BLOCK
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Block).decode
@@ -58,19 +57,25 @@ class Queue:
         return block[seq % BLOCK]
 
     def append(self, row: Row) -> None:
-        self.put(self.end, row)
+        number = self.end // BLOCK
+        block = self._changed.get(number) or self._change(number)
+        block[self.end % BLOCK] = row
         self.end += 1
         self.unsaved_bytes += len(row.body or b"")
 
     def put(self, seq: int, row: Row | None) -> None:
-        number = seq // BLOCK
-        if number not in self._changed:
-            is_new = number * BLOCK >= self.end
-            block = EMPTY.copy() if is_new else self._cached.get(number) or self._load(number)
-            self._cached.pop(number, None)
-            self._changed[number] = block
-            self.unsaved_bytes += sum(len(other.body or b"") for other in block if other)
-        self._changed[number][seq % BLOCK] = row
+        block = self._changed.get(seq // BLOCK) or self._change(seq // BLOCK)
+        block[seq % BLOCK] = row
+
+    def _change(self, number: int) -> Block:
+        if number * BLOCK >= self.end:
+            block: Block = [None] * BLOCK
+        else:
+            block = self._cached.get(number) or self._load(number)
+            del self._cached[number]
+            self.unsaved_bytes += sum(len(row.body or b"") for row in block if row)
+        self._changed[number] = block
+        return block
 
     def remove(self, seq: int) -> None:
         if seq != self.first:
