@@ -19,6 +19,7 @@ from streamsample.service.streams import BATCH, PAUSE, Batch, Reader, Writer
 log = logging.getLogger(__package__)
 
 SAVE_INTERVAL = 60  # seconds, for a stream too slow to reach `checkpoint_every`
+PLAIN_BATCH = 250  # is decoded at once, and should stay in the processor's cache
 
 
 class Sinks(NamedTuple):
@@ -39,7 +40,8 @@ class Loop:
     has_begun: bool = False
 
     def run(self, checkpoint_every: int, stop: Stop) -> None:
-        size = 16 if self.events.id is None else BATCH  # many labels may come before an event
+        most = PLAIN_BATCH if self.events.is_plain else BATCH
+        size = 16 if self.events.id is None else most  # many labels may come before an event
         unsaved = 0
         saved_at = monotonic()
         while not stop.requested:
@@ -60,7 +62,7 @@ class Loop:
             if threading.active_count() > 1:
                 sleep(1e-6)
             # A slow model gets small batches, so that a stop does not wait long for one to end.
-            size = min(2 * size, BATCH) if now - began < PAUSE else max(size // 2, 1)
+            size = min(2 * size, most) if now - began < PAUSE else max(size // 2, 1)
             is_due = unsaved >= checkpoint_every or now > saved_at + SAVE_INTERVAL
             if self.feed.needs_saving or (unsaved and is_due and not self.rejections.cast_doubt):
                 self._save()

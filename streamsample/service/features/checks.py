@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from dataclasses import astuple
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 from msgspec import ValidationError, convert
@@ -28,6 +28,8 @@ from streamsample.service.records import Counters
 log = logging.getLogger("streamsample.service")
 
 RESHAPE_EVERY = 128  # events that are not of the shape; making one costs as much as 30 of them
+
+_fields_of = attrgetter(*Range.__match_args__)  # dataclasses.astuple copies, which is slow
 
 
 class FeatureChecks:
@@ -52,7 +54,7 @@ class FeatureChecks:
         return {
             "is_provisional": self._is_provisional,
             "names": self.names.state(),
-            "ranges": [(name, astuple(bounds)) for name, bounds in self._ranges.items()],
+            "ranges": [(name, _fields_of(bounds)) for name, bounds in self._ranges.items()],
             "taken": list(self._taken),
             "converted": list(self._converted),
         }

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import random
 import sqlite3
+from collections.abc import Collection
 from hashlib import blake2b
 from itertools import chain
 from numbers import Integral
@@ -20,6 +21,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from streamsample.service.errors import BadEvent
+from streamsample.service.join.filter import KeyFilter
 from streamsample.service.store.database import Changes, Database
 
 FIRST_KEY = -(2**63)
@@ -60,6 +62,8 @@ class Ids:
         self.changed: dict[int, Entry] = {}
         self._database = database
         self._saving: dict[int, Entry] = {}  # and kept if the save fails, for the next one
+        self._filter: KeyFilter | None = None  # of the table `ids`
+        self._added = 0  # entries, since the filter was built
         self._swept_to = random.SystemRandom().randint(FIRST_KEY, LAST_KEY)  # short runs get round
 
     def put(self, entry: Entry) -> None:
@@ -68,7 +72,9 @@ class Ids:
     def get(self, key: int, old_too: bool) -> Entry | None:
         if entry := self.changed.get(key) or self._saving.get(key):
             return entry
-        found = self._database.query("SELECT * FROM ids WHERE key = ?", key)
+        found = []
+        if self._filter is None or key in self._filter:
+            found = self._database.query("SELECT * FROM ids WHERE key = ?", key)
         if old_too and not found:
             found = self._database.query("SELECT * FROM old_ids WHERE key = ?", key)
         return Entry(*found[0]) if found else None
@@ -87,27 +93,47 @@ class Ids:
                     "(key INTEGER PRIMARY KEY, kind, seq, since REAL, code)"
                 )
             if entries:
-                self._sweep(connection, SWEPT_PER_ID * len(entries), limits)
+                start, end, about = self._next_stretch(connection, SWEPT_PER_ID * len(entries))
+                self._update_filter(connection, entries, about)
+                _sweep(connection, {"start": start, "end": end, **limits})
                 _insert(connection, sorted(entries.values(), key=attrgetter("key")))
 
         return write
 
-    def _sweep(self, connection: sqlite3.Connection, count: int, limits: dict[str, float]) -> None:
+    def _next_stretch(self, connection: sqlite3.Connection, count: int) -> tuple[int, int, int]:
+        """The first and last key of the next `count` entries, and about how many `ids` has."""
         start = self._swept_to
-        last = "SELECT key FROM ids WHERE key >= ? ORDER BY key LIMIT 1 OFFSET ?"
-        (end,) = connection.execute(last, (start, count)).fetchone() or (LAST_KEY,)
+        stretch = "SELECT key FROM ids WHERE key >= ? ORDER BY key LIMIT ?"
+        summary = f"SELECT count(*), max(key) FROM ({stretch})"
+        [(found, end)] = connection.execute(summary, (start, count))
+        if found < count:
+            end = LAST_KEY
         self._swept_to = FIRST_KEY if end == LAST_KEY else end
-        stretch = "key BETWEEN :start AND :end"
-        old = f"FROM ids WHERE {stretch} AND since < :old AND seq < :seq"
-        for statement in (
-            f"DELETE FROM old_ids WHERE {stretch} AND since < :forget",
-            f"REPLACE INTO old_ids SELECT * {old} AND since >= :forget",
-            f"DELETE {old}",
-        ):
-            connection.execute(statement, {"start": start, "end": end, **limits})
+        return start, end, found * 2**64 // (end - start + 1)
+
+    def _update_filter(
+        self, connection: sqlite3.Connection, keys: Collection[int], about: int
+    ) -> None:
+        """Before the sweep, which a failed save takes back. A short run never pays for a build."""
+        self._added += len(keys)
+        is_due = self._added > (about if self._filter else about // 16)
+        if is_due:
+            on_disk = chain.from_iterable(connection.execute("SELECT key FROM ids"))
+            self._filter = KeyFilter(chain(on_disk, keys), about + len(keys))
+            self._added = 0
+        elif self._filter:
+            self._filter.add(keys)
 
     def mark_saved(self) -> None:
         self._saving = {}
+
+
+def _sweep(connection: sqlite3.Connection, limits: dict[str, float]) -> None:
+    stretch = "key BETWEEN :start AND :end"
+    old = f"FROM ids WHERE {stretch} AND since < :old AND seq < :seq"
+    connection.execute(f"DELETE FROM old_ids WHERE {stretch} AND since < :forget", limits)
+    connection.execute(f"REPLACE INTO old_ids SELECT * {old} AND since >= :forget", limits)
+    connection.execute(f"DELETE {old}", limits)
 
 
 def _insert(connection: sqlite3.Connection, entries: list[Entry]) -> None:
