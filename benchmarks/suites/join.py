@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import os
 import pickle
 import resource
 import tempfile
@@ -65,6 +66,7 @@ def measure(loop, waiting, before, count):
         path, checkpoint = Path(folder, "events.jsonl"), Path(folder, "model.checkpoint")
         for first, last in ((0, before), (before, before + count)):
             write_events(path, first, last, waiting)
+            os.sync()  # or the loop's saves would wait for the input to be written too
             began = time.perf_counter()
             loop(path, checkpoint, waiting)
         speed = count / (time.perf_counter() - began)

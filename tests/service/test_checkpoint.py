@@ -158,7 +158,7 @@ def test_a_save_writes_what_has_changed_and_not_what_waits(checkpoint):
         data = checkpoint.read_bytes()
         return [data[start : start + PAGE_SIZE] for start in range(0, len(data), PAGE_SIZE)]
 
-    run(Recorder(), ({"id": n, "n": n} for n in range(60_000)), id="id", checkpoint=checkpoint)
+    run(Recorder(), ({"id": n, "n": n} for n in range(99_000)), id="id", checkpoint=checkpoint)
     before = pages()
     run(Recorder(), [{"id": "new", "n": 0}, {"id": 30_000, "y": 1}], id="id", checkpoint=checkpoint)
     assert len(before) > 100

@@ -26,6 +26,7 @@ class Pace:
         self._default_labels: int = state.get("default_labels", 0)
         self._other_labels: int = state.get("other_labels", 0)
         self._overturned: int = state.get("overturned", 0)  # labels of the default class
+        self._judge()
 
     def state(self) -> dict[str, Any]:
         return {
@@ -41,15 +42,15 @@ class Pace:
             self._default_labels += 1
         else:
             self._other_labels += 1
+        self._judge()
 
     def count_overturned(self) -> None:
         self._overturned += 1
+        self._judge()
 
-    @property
-    def allows_early_turns(self) -> bool:
-        if not self._has_default:
-            return True
-        return self._default_labels > 0 and self._overturned < FEW * self._other_labels
+    def _judge(self) -> None:
+        are_prompt = self._default_labels > 0 and self._overturned < FEW * self._other_labels
+        self.allows_early_turns = are_prompt or not self._has_default
 
     def passes_over(self, since: float, places_behind: int) -> bool:
         """Whether to pass over an event with no label, so many places behind the oldest."""

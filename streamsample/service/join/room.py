@@ -308,7 +308,9 @@ class WaitingRoom:
             return
         self._train(row)
         self._remove(seq, row)
-        if seq % INHERITED_EVERY == 0 and (oldest := inherited.get(inherited.first)):
+        if inherited.first < inherited.end and seq % INHERITED_EVERY == 0:
+            oldest = inherited.get(inherited.first)
+            assert oldest
             self._train(oldest)
             inherited.remove(inherited.first)
             self._counters.waiting -= 1

@@ -13,7 +13,7 @@ from streamsample.service.errors import CheckpointError
 Changes = Callable[[sqlite3.Connection], None]
 """Makes the changes of one transaction, and creates the tables that it needs."""
 
-PAGE_SIZE = 32_768  # random ids are written much faster than with SQLite's 4,096
+PAGE_SIZE = 65_536  # random ids are written much faster than with SQLite's 4,096
 CACHE_KIB = 64_000
 
 
