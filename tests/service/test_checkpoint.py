@@ -159,6 +159,8 @@ def test_a_save_writes_what_has_changed_and_not_what_waits(checkpoint):
         return [data[start : start + PAGE_SIZE] for start in range(0, len(data), PAGE_SIZE)]
 
     run(Recorder(), ({"id": n, "n": n} for n in range(99_000)), id="id", checkpoint=checkpoint)
+    # The first change splits pages that were written full, which touches their neighbours too.
+    run(Recorder(), [{"id": 29_999, "y": 1}, {"id": "a", "n": 0}], id="id", checkpoint=checkpoint)
     before = pages()
     run(Recorder(), [{"id": "new", "n": 0}, {"id": 30_000, "y": 1}], id="id", checkpoint=checkpoint)
     assert len(before) > 100
