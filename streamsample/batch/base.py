@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin
 from sklearn.utils import Tags
 
+from streamsample._utils.threads import thread_limit
 from streamsample.batch.amounts import amount_quotas, check_size
 from streamsample.batch.containers import Container, wrap
 from streamsample.batch.draws import generator
@@ -19,7 +20,6 @@ from streamsample.batch.table import Table
 from streamsample.batch.tags import sampler_tags
 from streamsample.core.labels import Label, list_labels
 from streamsample.core.quotas import Direction
-from streamsample.core.threads import thread_limit
 
 
 class Sampler(Provenance, OneToOneFeatureMixin, BaseEstimator, ABC):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from streamsample._utils.checks import check_number
 from streamsample.batch.amounts import named_classes
 from streamsample.batch.base import Sampler
 from streamsample.batch.classes import Classes
@@ -15,9 +16,8 @@ from streamsample.batch.notices import warn
 from streamsample.batch.plan import Plan
 from streamsample.batch.table import Table
 from streamsample.core.labels import Label, unknown_label
-from streamsample.core.neighbours import neighbours
-from streamsample.core.points import Points
-from streamsample.core.targets import check_number
+from streamsample.neighbors.points import Points
+from streamsample.neighbors.search import neighbours
 
 
 class Cleaner(Sampler):

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from streamsample._utils.checks import check_number
 from streamsample.batch.base import AmountSampler
 from streamsample.batch.notices import warn
 from streamsample.batch.plan import Plan
 from streamsample.batch.table import Table
 from streamsample.core.labels import Label
-from streamsample.core.neighbours import nearest
-from streamsample.core.points import Points, distances_to
-from streamsample.core.remoteness import Remoteness
-from streamsample.core.targets import check_number
+from streamsample.neighbors.points import Points, distances_to
+from streamsample.neighbors.search import nearest
+from streamsample.neighbors.summed import Remoteness
 
 
 class NearMiss(AmountSampler):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from streamsample.core.interpolation import takes_partner
+from streamsample.neighbors.interpolation import takes_partner
 
 
 def no_rows() -> np.ndarray:

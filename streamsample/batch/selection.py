@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from streamsample._utils.checks import check_number
 from streamsample.batch.classes import Classes
 from streamsample.batch.cleaning import Cleaner, in_tomek_link
 from streamsample.batch.draws import subset
 from streamsample.core.labels import Label
-from streamsample.core.neighbours import nearest, neighbours
-from streamsample.core.points import Points, distances_to
-from streamsample.core.targets import check_number
+from streamsample.neighbors.points import Points, distances_to
+from streamsample.neighbors.search import nearest, neighbours
 
 
 class NeighbourhoodCleaningRule(Cleaner):

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from streamsample._utils.checks import check_number
 from streamsample.batch.base import AmountSampler
 from streamsample.batch.draws import uses
 from streamsample.batch.notices import warn
 from streamsample.batch.plan import Plan
 from streamsample.batch.table import Table
 from streamsample.core.labels import Label
-from streamsample.core.targets import check_number
 
 
 class Interpolator(AmountSampler):

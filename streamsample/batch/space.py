@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, hstack, issparse
 
+from streamsample._utils.threads import run_jobs, spans
 from streamsample.batch.containers import Container
 from streamsample.batch.containers.base import Block
-from streamsample.core.points import Points
-from streamsample.core.threads import run_jobs, spans
+from streamsample.neighbors.points import Points
 
 LARGEST = 1e150
 """Squares of larger numbers overflow."""

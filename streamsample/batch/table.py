@@ -13,8 +13,8 @@ from streamsample.batch.containers import wrap
 from streamsample.batch.plan import Plan
 from streamsample.batch.space import as_points, check_finite
 from streamsample.core.labels import Label, list_labels
-from streamsample.core.neighbours import neighbours
-from streamsample.core.points import Points
+from streamsample.neighbors.points import Points
+from streamsample.neighbors.search import neighbours
 
 MAX_ROWS = 2**31 - 1
 """Positions are kept in 32 bits."""

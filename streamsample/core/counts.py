@@ -12,9 +12,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush, heappushpop
 
+from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.rates import Method, pick_level
-from streamsample.core.state import stored_as
 from streamsample.core.tally import PATIENCE, Tally
 from streamsample.core.targets import multiplied
 

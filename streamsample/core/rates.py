@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal, TypeAlias, TypeVar, get_args
 
+from streamsample._utils.checks import check_number
 from streamsample.core.labels import Label, unknown_label
-from streamsample.core.targets import as_shares, check_number
+from streamsample.core.targets import as_shares
 
 Method: TypeAlias = Literal["under", "over", "hybrid"]
 Level = TypeVar("Level")

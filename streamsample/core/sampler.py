@@ -11,16 +11,17 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
+from streamsample._utils.checks import check_number
+from streamsample._utils.seeds import generator
+from streamsample._utils.state import stored_as
 from streamsample.core import blocks
 from streamsample.core.counts import Counts
 from streamsample.core.labels import MAX_CLASSES, Label, check_label, unknown_label
 from streamsample.core.rates import Method, acceptance_rates, check_method
 from streamsample.core.review import review
-from streamsample.core.seeds import generator
-from streamsample.core.state import stored_as
 from streamsample.core.summary import mix_table
 from streamsample.core.tally import GAIN, THIN_COUNT, Tally
-from streamsample.core.targets import as_shares, check_number, check_target, multiplier_shares
+from streamsample.core.targets import as_shares, check_target, multiplier_shares
 
 Event = TypeVar("Event")
 

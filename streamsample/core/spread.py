@@ -5,11 +5,12 @@ from __future__ import annotations
 from math import floor
 from typing import Any
 
+from streamsample._utils.checks import check_number
+from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import MAX_REPEATS, StreamSampler
-from streamsample.core.state import stored_as
 from streamsample.core.tally import Tally
-from streamsample.core.targets import check_number, multiplied
+from streamsample.core.targets import multiplied
 
 LONGEST_LEAD = 100.0  # events that a class can be ahead of the pivot; more are forgotten
 PIVOT_STRIDE = 32  # the pivot is replayed only if it turns rare, so few of its events are kept

@@ -1,10 +1,11 @@
-"""Plain-text tables."""
+"""A sampler's mix as a table."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 
+from streamsample._utils.display import align
 from streamsample.core.labels import Label
 
 MOST_ROWS = 20
@@ -28,10 +29,3 @@ def mix_table(
         rows.append([repr(label), *(f"{share:.2%}" for share in shares), *counts])
     more = f"\nand {len(labels) - MOST_ROWS:,} more classes" if len(labels) > MOST_ROWS else ""
     return align(rows) + more
-
-
-def align(rows: Sequence[Sequence[str]]) -> str:
-    """Rows as lines, the first column to the left and the others to the right."""
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ([name.ljust(first), *map(str.rjust, cells, widths)] for name, *cells in rows)
-    return "\n".join("  ".join(line).rstrip() for line in lines)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
-from streamsample.core.state import stored_as
 
 PATIENCE = 5_000  # no class is absent before it has stayed away for this many events
 THIN_COUNT = 20  # up to this many events, a class's count is too noisy to repeat it by

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
-from streamsample.core.extras import axes
+from streamsample._utils.display import align, axes
 from streamsample.core.labels import Label
-from streamsample.core.summary import align
 
 _SCORES = {
     "average_precision": "avg precision",

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from streamsample._utils.checks import check_number
 from streamsample.core.labels import MAX_CLASSES, Label, check_label, unknown_label
-from streamsample.core.targets import check_number
 from streamsample.evaluate.comparison import Comparison, Run
 from streamsample.evaluate.training import updates_of
 from streamsample.online.models import check_classifier

@@ -9,9 +9,9 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from streamsample.core.extras import axes
+from streamsample._utils.checks import check_number
+from streamsample._utils.display import axes
 from streamsample.core.labels import is_missing
-from streamsample.core.targets import check_number
 
 _ROUNDING = 1 + 1e-12  # 0.1 + 0.2 ties with 0.3
 

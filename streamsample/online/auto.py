@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from streamsample._utils.seeds import generator
+from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
-from streamsample.core.seeds import generator
-from streamsample.core.state import stored_as
 from streamsample.online.calibrating import Calibrating
 from streamsample.online.models import check_classifier, fresh_copies
 from streamsample.online.odds import normalised

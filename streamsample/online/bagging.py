@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from streamsample._utils.checks import check_number
+from streamsample._utils.seeds import generator
+from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import MAX_REPEATS, MEMORY, StreamSampler
-from streamsample.core.seeds import generator
-from streamsample.core.state import stored_as
-from streamsample.core.targets import check_number
 from streamsample.online.models import accepted, fresh_copies
 from streamsample.online.wrapper import SamplerWrapper
 

@@ -7,7 +7,7 @@ from copy import copy
 from math import floor
 from typing import Any
 
-from streamsample.core.state import stored_as
+from streamsample._utils.state import stored_as
 
 Event = tuple[Any, dict[str, Any]]
 """The features and the keywords of one call to `learn_one`."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
-from streamsample.core.state import stored_as
 from streamsample.online.calibrating import COUNTING_MEMORY, Calibrating
 from streamsample.online.models import check_classifier
 from streamsample.online.odds import Proba

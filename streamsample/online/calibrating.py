@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from math import floor, inf, log2
 from typing import Any
 
+from streamsample._utils.checks import check_number
+from streamsample._utils.seeds import generator
 from streamsample.core.labels import Label
-from streamsample.core.seeds import generator
 from streamsample.core.tally import THIN_COUNT
-from streamsample.core.targets import check_number
 from streamsample.online import priors
 from streamsample.online.models import accepted
 from streamsample.online.odds import Odds, Proba, normalised

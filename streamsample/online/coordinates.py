@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamsample._utils.state import stored_as
 from streamsample.core.labels import is_missing
-from streamsample.core.state import stored_as
 from streamsample.online.buffer import Event, RecentEvents
 
 LARGEST_NUMBER = 1e150  # its square is still a float

@@ -14,9 +14,9 @@ from operator import mul
 
 import numpy as np
 
+from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import LN2
-from streamsample.core.state import stored_as
 
 Proba = Mapping[Label, float]
 

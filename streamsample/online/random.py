@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import MAX_REPEATS, MEMORY, StreamSampler
-from streamsample.core.state import stored_as
 from streamsample.online import frames
 from streamsample.online.models import accepted, check_uses_weight, if_model_has
 from streamsample.online.wrapper import Target, TrainingWrapper

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from streamsample._utils.checks import check_number
+from streamsample._utils.seeds import generator
+from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import MEMORY
-from streamsample.core.seeds import generator
 from streamsample.core.spread import SpreadSampler
-from streamsample.core.state import stored_as
-from streamsample.core.targets import check_number
 from streamsample.online.buffer import RecentEvents, snapshot
 from streamsample.online.models import accepted
 from streamsample.online.wrapper import TrainingWrapper

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from streamsample._utils.checks import check_number
+from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import MEMORY
-from streamsample.core.state import stored_as
-from streamsample.core.targets import check_number
 from streamsample.online.buffer import snapshot
 from streamsample.online.coordinates import StreamSample
 from streamsample.online.replay import BUFFER_SIZE, MAX_UPDATES, ReplayOverSampler

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from streamsample.core.interpolation import between, takes_partner, whole_between
-from streamsample.core.state import stored_as
+from streamsample._utils.state import stored_as
+from streamsample.neighbors.interpolation import between, takes_partner, whole_between
 from streamsample.online.buffer import Event
 from streamsample.online.coordinates import Coordinates, RecentPoints, StreamSample, is_number
 
@@ -81,8 +81,8 @@ class Neighbourhood(RecentPoints):
         # scipy would treble the time of `import streamsample`.
         from scipy.sparse import csr_array
 
-        from streamsample.core.neighbours import neighbours
-        from streamsample.core.points import Points
+        from streamsample.neighbors.points import Points
+        from streamsample.neighbors.search import neighbours
 
         in_stream = self.sample.spreads()
         own = zip(self.columns, found.spreads.tolist(), strict=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from typing import Any, NoReturn
 
-from streamsample.core.targets import check_number
+from streamsample._utils.checks import check_number
 from streamsample.service.errors import BadEvent, TooManyRejections
 from streamsample.service.records import DeadLetter
 from streamsample.service.streams import Writer

@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from streamsample._utils.checks import check_number
 from streamsample.core.labels import Label
-from streamsample.core.targets import check_number
 from streamsample.service.events import EventReader, Parse
 from streamsample.service.features.names import MAX_FEATURES
 from streamsample.service.iterables import ItemReader

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
+from streamsample._utils.checks import check_number
 from streamsample.core.labels import Label
-from streamsample.core.targets import check_number
 from streamsample.online.models import check_classifier
 from streamsample.service.errors import BadEvent
 from streamsample.service.features.names import MAX_FEATURES

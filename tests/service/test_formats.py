@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from streamsample.core.state import STORED_CLASSES
+from streamsample._utils.state import STORED_CLASSES
 from streamsample.service import Join, SharedModel, load, replace_model, run, scoring
 from streamsample.service.store.pickles import dump_models
 from tests.service import frauds

@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
+from streamsample._utils.threads import run_jobs, spans
 from streamsample.batch.plan import Plan
-from streamsample.core.interpolation import between, takes_partner, whole_between
-from streamsample.core.threads import run_jobs, spans
+from streamsample.neighbors.interpolation import between, takes_partner, whole_between
 
 _PIECE = 2**17  # values at a time; half as many share a small table better
 _THREADED = 2**18  # values of output that repay waking a thread

@@ -10,12 +10,12 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from streamsample._utils.threads import spans
 from streamsample.batch.containers.base import Block, Container
 from streamsample.batch.containers.filling import filled, gather
 from streamsample.batch.containers.values import category_block
 from streamsample.batch.plan import Plan
 from streamsample.core.labels import Label
-from streamsample.core.threads import spans
 
 _INTEGERS = (nw.Int64, nw.Int32, nw.Int16, nw.Int8, nw.UInt64, nw.UInt32, nw.UInt16, nw.UInt8)
 _TICKS: dict[Any, Any] = {nw.Datetime: nw.Int64, nw.Duration: nw.Int64, nw.Date: nw.Int32}

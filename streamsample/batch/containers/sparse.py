@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from streamsample._utils.threads import run_jobs, spans
 from streamsample.batch.containers.base import Block, Container
 from streamsample.batch.containers.filling import blend
 from streamsample.batch.containers.values import category_block
 from streamsample.batch.plan import Plan
-from streamsample.core.interpolation import takes_partner
-from streamsample.core.threads import run_jobs, spans
+from streamsample.neighbors.interpolation import takes_partner
 
 
 class Sparse(Container):

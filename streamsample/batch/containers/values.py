@@ -14,8 +14,8 @@ from streamsample.batch.containers.base import Block
 from streamsample.batch.containers.filling import filled
 from streamsample.batch.plan import Plan
 from streamsample.core.codes import factorize
-from streamsample.core.interpolation import between
 from streamsample.core.labels import is_missing
+from streamsample.neighbors.interpolation import between
 
 _MICROSECONDS, _TICK = np.dtype("m8[us]"), timedelta(microseconds=1)
 

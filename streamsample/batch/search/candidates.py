@@ -9,11 +9,11 @@ from typing import Any
 
 from sklearn.base import clone
 
+from streamsample._utils.checks import check_number
 from streamsample.batch.base import AmountSampler, Sampler
 from streamsample.batch.random import RandomOverSampler, RandomUnderSampler
 from streamsample.batch.smote import SMOTE
 from streamsample.core.labels import Label, list_labels
-from streamsample.core.targets import check_number
 
 SAMPLERS = {
     "none": None,

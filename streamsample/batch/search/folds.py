@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 
+from streamsample._utils.checks import check_number
 from streamsample.batch.classes import Classes
-from streamsample.core.targets import check_number
 
 
 class Fold(NamedTuple):

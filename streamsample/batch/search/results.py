@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import FitFailedWarning
 
+from streamsample._utils.display import axes
+from streamsample._utils.extras import require
 from streamsample.batch.search.candidates import Candidate
 from streamsample.batch.search.trials import Trial
-from streamsample.core.extras import axes, require
 
 _DIGITS = 12  # means that agree this far differ only by the order of their sums
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from datetime import timedelta
 
+from streamsample._utils.checks import check_number
 from streamsample.core.labels import Label
-from streamsample.core.targets import check_number
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from time import monotonic
 from typing import Any
 
-from streamsample.core.extras import require
+from streamsample._utils.extras import require
 from streamsample.service.errors import SourceError
 from streamsample.service.streams import PAUSE
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from streamsample.core.targets import check_number
+from streamsample._utils.checks import check_number
 from streamsample.service.kafka.client import Connection
 from streamsample.service.kafka.reader import MergingReader, TopicReader
 from streamsample.service.kafka.writer import TopicWriter

@@ -8,7 +8,7 @@ import pickle
 from typing import Any
 from zlib import crc32
 
-from streamsample.core.state import STORED_CLASSES
+from streamsample._utils.state import STORED_CLASSES
 from streamsample.service.errors import CheckpointError
 
 PROTOCOL = 5

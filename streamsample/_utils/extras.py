@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 from types import ModuleType
-from typing import Any
 
 
 def require(module: str, *, extra: str) -> ModuleType:
@@ -17,8 +16,3 @@ def require(module: str, *, extra: str) -> ModuleType:
             f'run pip install ".[{extra}]" in the streamsample folder.',
             name=module,
         ) from error
-
-
-def axes(ax: Any) -> Any:
-    """The matplotlib axes given, or those of a new figure."""
-    return ax or require("matplotlib.pyplot", extra="plot").subplots(layout="constrained")[1]

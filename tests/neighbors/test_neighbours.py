@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from streamsample.core.neighbours import nearest, neighbours
-from streamsample.core.points import Points
-from streamsample.core.remoteness import Remoteness
+from streamsample.neighbors.points import Points
+from streamsample.neighbors.search import nearest, neighbours
+from streamsample.neighbors.summed import Remoteness
 
 HARD = {
     "plain": lambda X, rng: X,

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamsample.core.interpolation import between, takes_partner, whole_between
+from streamsample.neighbors.interpolation import between, takes_partner, whole_between
 
 fractions = st.floats(0, 1, exclude_max=True, width=32)
 floats = st.floats(-1e150, 1e150)

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from streamsample.core.points import Points, squared_distances, squared_norms
-from streamsample.core.products import Products
-from streamsample.core.screening import Screen
-from streamsample.core.threads import run_jobs, spans
+from streamsample._utils.threads import run_jobs, spans
+from streamsample.neighbors.points import Points, squared_distances, squared_norms
+from streamsample.neighbors.products import Products
+from streamsample.neighbors.screening import Screen
 
 Answers: TypeAlias = tuple[np.ndarray, np.ndarray]
 """A mask of the queries that were answered, and their neighbours."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from streamsample.core.neighbours import nearest, tree_is_faster
-from streamsample.core.points import Points, distances_to
-from streamsample.core.products import Products
+from streamsample.neighbors.points import Points, distances_to
+from streamsample.neighbors.products import Products
+from streamsample.neighbors.search import nearest, tree_is_faster
 
 
 class Remoteness:

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from threadpoolctl import threadpool_info
 
-from streamsample.core.threads import run_jobs, thread_limit
+from streamsample._utils.threads import run_jobs, thread_limit
 
 
 def test_results_keep_the_order_of_their_jobs_even_when_nested():

@@ -13,9 +13,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from streamsample.core.points import Points
-from streamsample.core.products import Products
-from streamsample.core.threads import run_jobs, spans
+from streamsample._utils.threads import run_jobs, spans
+from streamsample.neighbors.points import Points
+from streamsample.neighbors.products import Products
 
 Pairs: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Positions of queries, positions of references, and their approximate squared distances."""

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from streamsample.core.points import Points, squared_norms
-from streamsample.core.threads import run_jobs, spans
+from streamsample._utils.threads import run_jobs, spans
+from streamsample.neighbors.points import Points, squared_norms
 
 
 class Products:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from streamsample.core.threads import run_jobs, spans
+from streamsample._utils.threads import run_jobs, spans
 
 _DENSE_SHARE = 1 / 32  # a fuller column is faster in a matrix product than in a sparse one
 

@@ -1,0 +1,1 @@
+"""Exact k-NN and interpolation, for SMOTE on streams and on tables."""
