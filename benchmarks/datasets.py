@@ -17,6 +17,8 @@ QUALITY_FILES = [
     "cover",
     "bank_marketing",
 ]
+MORE_FILES = ["insurance_fraud", "police_stops", "pulsars", "shoppers"]
+"""With `QUALITY_FILES` and two models, these make the twenty pairs."""
 
 
 def bundled() -> dict[str, list]:

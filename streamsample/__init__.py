@@ -1,7 +1,9 @@
 """Resampling for imbalanced streams and tables."""
 
+from streamsample._migrations.names import add_old_paths
 from streamsample.core.rates import acceptance_rates
-from streamsample.core.sampler import ShortfallWarning, StreamSampler
+from streamsample.core.sampler import StreamSampler
+from streamsample.core.warnings import MixWarning, ShortfallWarning
 from streamsample.online.auto import AutoSampler
 from streamsample.online.bagging import ResampledBagging
 from streamsample.online.calibrated import Calibrated
@@ -9,10 +11,13 @@ from streamsample.online.random import RandomOverSampler, RandomSampler, RandomU
 from streamsample.online.replay import ReplayOverSampler
 from streamsample.online.smote import SMOTE
 
+add_old_paths()
+
 __all__ = [
     "SMOTE",
     "AutoSampler",
     "Calibrated",
+    "MixWarning",
     "RandomOverSampler",
     "RandomSampler",
     "RandomUnderSampler",

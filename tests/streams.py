@@ -13,6 +13,10 @@ def binary(seed, *phases):
     return (np.random.default_rng(seed).random(len(shares)) < shares).astype(int)
 
 
+def mixed(seed, shares, n):
+    return np.random.default_rng(seed).choice(len(shares), n, p=shares)
+
+
 def draws(sampler, labels, batch=None):
     """The sampler's decisions, event by event or in batches."""
     if batch is None:

@@ -53,6 +53,10 @@ MADE_UP = {
         lambda rng: np.tile(np.repeat([0, 1, 0, 2], [2_000, 50, 2_000, 100]), 25),
         0,
     ),
+    "50,000 common, then 500 rare, six times": (
+        partial(binary, phases(*[(0, 50_000), (1, 500)] * 6)),
+        0,
+    ),
 }
 
 
@@ -79,7 +83,7 @@ def row(name, stream, start, seeds):
 
 
 def run(options):
-    warnings.simplefilter("ignore", streamsample.ShortfallWarning)
+    warnings.simplefilter("ignore", streamsample.MixWarning)
     seeds = 2 if options.quick else 10
     rows = (row(name, *stream, seeds) for name, stream in MADE_UP.items())
     print_table(f"Distance from equal shares, mean of {seeds} seeds", HEADER, rows)

@@ -57,8 +57,9 @@ def speed_ups(model, labels, rows=None, river_events=None):
 def per_event(sizes):
     for share, n in [(0.01, n) for n in sizes] + [(s, sizes[1]) for s in (0.001, 0.05, 0.1, 0.3)]:
         yield f"{share:.1%} rare, {n:,} events", *speed_ups(Idle, rare(share, n))
-    labels = np.random.default_rng(0).integers(1_000, size=3 * sizes[1])
-    yield f"1,000 classes, {len(labels):,} events", *speed_ups(Idle, labels, river_events=10_000)
+    for n in (20_000, 3 * sizes[1]):
+        labels = np.random.default_rng(0).integers(1_000, size=n)
+        yield f"1,000 classes, {n:,} events", *speed_ups(Idle, labels, river_events=20_000)
 
 
 def table(n):

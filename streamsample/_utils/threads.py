@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+_UNTHREADED = 0
 _n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
 _cores = threading.Lock()  # BLAS's thread count belongs to the process: one caller sets it
 
@@ -30,13 +31,20 @@ def thread_limit(n_jobs: int | None) -> Iterator[None]:
         _n_jobs.reset(token)
 
 
+@contextmanager
+def unthreaded() -> Iterator[None]:
+    """Start no threads inside the block, and leave BLAS, which the whole process shares, alone."""
+    with thread_limit(_UNTHREADED):
+        yield
+
+
 def run_jobs(work: Callable[[Job], Result], jobs: Sequence[Job], *, threaded: bool) -> list[Result]:
     """Each job's result, in order.
 
     Takes as many threads as BLAS may, so it obeys ``threadpool_limits`` and joblib's workers,
     and holds BLAS to one thread meanwhile.
     """
-    if not threaded or not _cores.acquire(blocking=False):
+    if not threaded or _n_jobs.get() == _UNTHREADED or not _cores.acquire(blocking=False):
         return [work(job) for job in jobs]
     allowed: dict[Any, int] = {}
     try:
@@ -64,6 +72,7 @@ def spans(length: int, step: int) -> list[slice]:
 
 
 def _share(work: Callable[[Job], Result], jobs: Sequence[Job], threads: int) -> list[Result]:
+    """The caller works too. With the pool's own `map`, over-sampling takes a tenth longer."""
     results: list[Any] = [None] * len(jobs)
     waiting = list(enumerate(jobs))[::-1]
 

@@ -4,11 +4,11 @@ from streamsample.batch.adaptive import ADASYN, BorderlineSMOTE
 from streamsample.batch.cleaning import EditedNearestNeighbours, TomekLinks
 from streamsample.batch.combined import SMOTEENN, SMOTETomek
 from streamsample.batch.nearmiss import NearMiss
-from streamsample.batch.notices import ResamplingWarning
 from streamsample.batch.random import RandomOverSampler, RandomUnderSampler
 from streamsample.batch.search import ResamplingSearchCV
 from streamsample.batch.selection import NeighbourhoodCleaningRule, OneSidedSelection
 from streamsample.batch.smote import SMOTE
+from streamsample.batch.warnings import ResamplingWarning
 
 __all__ = [
     "ADASYN",

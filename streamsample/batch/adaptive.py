@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from streamsample._utils.checks import check_number
+from streamsample.batch.children import children
 from streamsample.batch.draws import apportion, uses
-from streamsample.batch.notices import warn
 from streamsample.batch.plan import Plan
-from streamsample.batch.smote import Interpolator, children
+from streamsample.batch.smote import Interpolator
 from streamsample.batch.table import Table
+from streamsample.batch.warnings import warn
 from streamsample.core.labels import Label
 
 
@@ -82,9 +83,9 @@ class BorderlineSMOTE(Interpolator):
         repeats[on_border] = uses(rng, int(on_border.sum()), total)
         if self.kind == "borderline-1":
             return self._children(table, label, repeats, rng)
-        partners = table.surroundings(label, self.k_neighbors, categorical)
+        partners = table.neighbours_in_any_class(label, self.k_neighbors, categorical)
         plan = children(table.n_rows, table.classes.rows(label), partners, repeats, rng)
-        partner, fraction = plan.blend
+        partner, fraction = plan.partners_and_fractions
         fraction[~table.classes.mask(label)[partner]] /= 2
         return plan
 
@@ -141,4 +142,4 @@ class ADASYN(Interpolator):
 def _foreign_shares(table: Table, label: Label, k: int, categorical: frozenset[int]) -> np.ndarray:
     """For each row of a class, the share of other classes among its `k` nearest rows."""
     foreign = ~table.classes.mask(label)
-    return foreign.take(table.surroundings(label, k, categorical)).mean(axis=1)
+    return foreign.take(table.neighbours_in_any_class(label, k, categorical)).mean(axis=1)

@@ -9,7 +9,7 @@ from typing import Any
 from streamsample._utils.checks import check_number
 from streamsample.core.labels import Label, list_labels, unknown_label
 from streamsample.core.quotas import Direction, row_quotas
-from streamsample.core.targets import check_target, multiplier_shares
+from streamsample.core.targets import as_shares, check_one_target, multiplier_shares
 
 MAX_NEW_ROWS = 200_000_000
 MAX_NEW_VALUES = 2_000_000_000
@@ -28,7 +28,9 @@ def amount_quotas(
     >>> amount_quotas({"ok": 90, "fraud": 10}, "over", None, 3, "auto")
     {'fraud': 30}
     """
-    check_target(desired_dist, multiplier)
+    check_one_target(desired_dist, multiplier)
+    if desired_dist is not None:
+        as_shares(desired_dist)  # refuses malformed ones, before they are compared with y
     if multiplier is not None:
         desired_dist = multiplier_shares(counts, multiplier)
     if desired_dist is not None:
@@ -53,7 +55,8 @@ def amount_quotas(
 
 def named_classes(counts: Mapping[Label, int], name: str, method: Direction) -> list[Label]:
     """The classes that one of imbalanced-learn's strings stands for."""
-    smallest, largest = min(counts, key=counts.__getitem__), max(counts, key=counts.__getitem__)
+    smallest = min(counts, key=counts.__getitem__)
+    largest = max(counts, key=counts.__getitem__)
     choices = {
         "all": list(counts),
         "not minority": [label for label in counts if label != smallest],
@@ -121,7 +124,8 @@ def _given_quotas(
                 f"sampling_strategy asks for {quota} rows of class {label!r}: "
                 "give whole counts, or shares as desired_dist"
             )
-        if quota < counts[label] if method == "over" else quota > counts[label]:
+        is_wrong_way = quota < counts[label] if method == "over" else quota > counts[label]
+        if is_wrong_way:
             raise ValueError(
                 f"{method}-sampling cannot bring class {label!r} "
                 f"from {counts[label]:,} rows to {quota:,}"

@@ -1,4 +1,7 @@
-"""What all samplers share: the scikit-learn interface, and the way from a table to a plan."""
+"""What all samplers share: the scikit-learn interface, and the way from a table to a plan.
+
+`protocol` describes the members that other parts of this package call.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +16,9 @@ from sklearn.utils import Tags
 from streamsample._utils.threads import thread_limit
 from streamsample.batch.amounts import amount_quotas, check_size
 from streamsample.batch.containers import Container, wrap
-from streamsample.batch.draws import generator
+from streamsample.batch.draws import as_generator
 from streamsample.batch.plan import Plan
+from streamsample.batch.protocol import OnDask
 from streamsample.batch.provenance import Provenance
 from streamsample.batch.table import Table
 from streamsample.batch.tags import sampler_tags
@@ -36,6 +40,13 @@ class Sampler(Provenance, OneToOneFeatureMixin, BaseEstimator, ABC):
     """
 
     _sampling_type: ClassVar[str]  # imbalanced-learn's ensembles read it
+    _on_dask: ClassVar[OnDask] = None
+
+    # What a method has in place of the parameters that it does not take.
+    sampling_strategy: Any = "auto"
+    categorical_features: Any = None
+    random_state: Any = 0
+    n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any) -> Self:
         """Choose the rows and set the fitted attributes, without building the result."""
@@ -79,7 +90,8 @@ class Sampler(Provenance, OneToOneFeatureMixin, BaseEstimator, ABC):
         result = self._build(table, plan)
         self._record(table, quotas, plan)
         copies = plan.copying_sources()
-        return *result, *(None if values is None else values.build(copies) for values in followers)
+        followed = [None if values is None else values.build(copies) for values in followers]
+        return *result, *followed
 
     def __sklearn_tags__(self) -> Tags:
         return sampler_tags()
@@ -93,18 +105,16 @@ class Sampler(Provenance, OneToOneFeatureMixin, BaseEstimator, ABC):
         """The plan that meets `quotas`."""
 
     def _plan(self, table: Table) -> Plan:
-        """The plan for this sampler's own amount and seed. It changes nothing in the sampler."""
-        return self._decide(table)[1]
+        _, plan = self._decide(table)
+        return plan
 
     def _build(self, table: Table, plan: Plan) -> tuple[Any, Any]:
-        """X and y for a plan."""
         categorical = frozenset() if plan.partner is None else self._categorical(table)
-        with thread_limit(getattr(self, "n_jobs", None)):
+        with thread_limit(self.n_jobs):
             return table.build(plan, categorical)
 
     def _categorical(self, table: Table) -> frozenset[int]:
-        """The columns named as categorical, once X is known to be fit for distances."""
-        categorical = table.categorical(getattr(self, "categorical_features", None))
+        categorical = table.categorical(self.categorical_features)
         table.check_finite(categorical)
         return categorical
 
@@ -117,20 +127,21 @@ class Sampler(Provenance, OneToOneFeatureMixin, BaseEstimator, ABC):
     def _decide(self, table: Table) -> tuple[dict[Label, int], Plan]:
         counts = table.classes.counts
         self._check_classes(counts)
-        n_jobs = getattr(self, "n_jobs", None)
+        n_jobs = self.n_jobs
         if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
             raise ValueError(f"n_jobs must be None or a whole number other than 0, got {n_jobs!r}")
         quotas = self._quotas(counts, self._labels_for_strategy(table))
         if self._sampling_type == "over-sampling":
             check_size(counts, quotas, table.X.values_per_row())
         with thread_limit(None if n_jobs is None else int(n_jobs)):
-            return quotas, self._draw(table, quotas, generator(getattr(self, "random_state", 0)))
+            return quotas, self._draw(table, quotas, as_generator(self.random_state))
 
     def _labels_for_strategy(self, table: Table) -> Any:
-        return table.y.to_numpy() if callable(getattr(self, "sampling_strategy", None)) else None
+        return table.y.to_numpy() if callable(self.sampling_strategy) else None
 
     def _record(self, table: Table, quotas: dict[Label, int], plan: Plan) -> None:
-        before, after = table.classes.counts, self._counts_after(table, quotas, plan)
+        before = table.classes.counts
+        after = self._counts_after(table, quotas, plan)
         self._record_counts(plan, quotas, before, after, table.X)
 
     def _record_counts(
@@ -165,7 +176,6 @@ class AmountSampler(Sampler):
     _method: ClassVar[Direction]
     desired_dist: Mapping[Label, float] | None
     multiplier: float | None
-    sampling_strategy: Any
 
     def _quotas(self, counts: Mapping[Label, int], y: Any = None) -> dict[Label, int]:
         strategy = self.sampling_strategy

@@ -7,12 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamsample.batch.containers import Container
-from streamsample.core.codes import factorize
-from streamsample.core.labels import MAX_CLASSES, Label, is_missing
+from streamsample.core.codes import factorize_labels, merged
+from streamsample.core.labels import (
+    ContinuousLabel,
+    Label,
+    MissingLabel,
+    as_label,
+    check_class_count,
+)
 
 
 @dataclass(frozen=True, eq=False)
-class Classes:
+class RowClasses:
     """Each row's class as a small whole number."""
 
     counts: dict[Label, int]
@@ -21,20 +27,14 @@ class Classes:
     codes: np.ndarray
 
     @classmethod
-    def read(cls, y: Container) -> Classes:
+    def read(cls, y: Container) -> RowClasses:
         """Read labels, or one-hot rows of labels, and refuse what cannot be classes."""
         try:
-            labels, codes = y.factorize() or factorize(_one_column(y.to_numpy()))
+            labels, codes = y.factorize() or factorize_labels(_one_column(y.to_numpy()))
         except TypeError as error:
             raise TypeError(f"y holds a value that cannot be a label: {error}") from None
-        for code, label in enumerate(labels[: MAX_CLASSES + 1]):
-            if is_missing(label):
-                row = np.argmax(codes == code)
-                raise ValueError(f"y has a missing label, {label!r}, in row {row:,}")
-            if isinstance(label, float | np.floating) and not float(label).is_integer():
-                raise ValueError(f"Unknown label type: y is continuous, with labels like {label!r}")
-        if len(labels) > MAX_CLASSES:
-            raise ValueError(f"y has {len(labels):,} classes, past the limit of {MAX_CLASSES:,}")
+        labels, codes = merged(_checked(labels, codes), codes)
+        check_class_count(len(labels))
         try:
             code_of = dict(sorted(zip(labels, range(len(labels)), strict=True)))
         except TypeError:
@@ -42,7 +42,7 @@ class Classes:
         return cls.from_codes(code_of, codes)
 
     @classmethod
-    def from_codes(cls, code_of: dict[Label, int], codes: np.ndarray) -> Classes:
+    def from_codes(cls, code_of: dict[Label, int], codes: np.ndarray) -> RowClasses:
         """Count rows whose codes are known."""
         if len(code_of) == 2:
             ones = int(np.count_nonzero(codes))
@@ -59,10 +59,12 @@ class Classes:
     def vote(self, voters: np.ndarray) -> np.ndarray:
         """The code of the commonest class in each line of `voters`; in a tie, of the first."""
         codes = np.array(list(self.code_of.values()))
-        ranks = np.argsort(codes).astype(np.int32).take(self.codes.take(voters.T))
-        support = sum(ranks == line for line in ranks)
+        rank_of_code = np.argsort(codes).astype(np.int32)
+        ranks = rank_of_code.take(self.codes.take(voters.T))  # a line for each voter
+        support = sum(ranks == line for line in ranks)  # how many vote as each does
         # More support beats any rank, and a lower rank breaks a tie.
-        return codes.take((ranks - len(codes) * support).min(axis=0) % len(codes))
+        best = (ranks - len(codes) * support).min(axis=0)
+        return codes.take(best % len(codes))
 
     def mask(self, label: Label) -> np.ndarray:
         """Whether each row is of one class."""
@@ -78,9 +80,23 @@ class Classes:
         chosen[[self.code_of[label] for label in labels]] = True
         return chosen.take(self.codes)
 
-    def taking(self, rows: np.ndarray) -> Classes:
+    def taking(self, rows: np.ndarray) -> RowClasses:
         """The classes of some rows."""
         return self.from_codes(self.code_of, self.codes.take(rows))
+
+
+def _checked(values: list[Label], codes: np.ndarray) -> list[Label]:
+    labels = []
+    for code, value in enumerate(values):
+        try:
+            labels.append(as_label(value))
+        except MissingLabel:
+            row = np.argmax(codes == code)
+            raise ValueError(f"y has a missing label, {value!r}, in row {row:,}") from None
+        except ContinuousLabel:  # in scikit-learn's words, which its checks look for
+            message = f"Unknown label type: y is continuous, with labels like {value!r}"
+            raise ValueError(message) from None
+    return labels
 
 
 def _one_column(labels: np.ndarray) -> np.ndarray:

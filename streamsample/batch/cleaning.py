@@ -11,10 +11,10 @@ import numpy as np
 from streamsample._utils.checks import check_number
 from streamsample.batch.amounts import named_classes
 from streamsample.batch.base import Sampler
-from streamsample.batch.classes import Classes
-from streamsample.batch.notices import warn
+from streamsample.batch.classes import RowClasses
 from streamsample.batch.plan import Plan
 from streamsample.batch.table import Table
+from streamsample.batch.warnings import warn
 from streamsample.core.labels import Label, unknown_label
 from streamsample.neighbors.points import Points
 from streamsample.neighbors.search import neighbours
@@ -24,7 +24,6 @@ class Cleaner(Sampler):
     """A sampler without an amount. It never drops the last rows of a class."""
 
     _sampling_type = "clean-sampling"
-    sampling_strategy: Any
 
     def _quotas(self, counts: Mapping[Label, int], y: Any = None) -> dict[Label, int]:
         strategy = self.sampling_strategy
@@ -46,7 +45,8 @@ class Cleaner(Sampler):
 
     def _draw(self, table: Table, quotas: dict[Label, int], rng: np.random.Generator) -> Plan:
         self._check_parameters()
-        classes, labels = table.classes, list(quotas)
+        classes = table.classes
+        labels = list(quotas)
         points = table.points(self._categorical(table))
         dropped = self._unwanted(points, classes, labels, rng) & classes.among(labels)
         for label, count in classes.taking(dropped.nonzero()[0]).counts.items():
@@ -60,7 +60,7 @@ class Cleaner(Sampler):
 
     @abstractmethod
     def _unwanted(
-        self, points: Points, classes: Classes, labels: list[Label], rng: np.random.Generator
+        self, points: Points, classes: RowClasses, labels: list[Label], rng: np.random.Generator
     ) -> np.ndarray:
         """A mask of the rows to drop. It only counts for the classes in `labels`."""
 
@@ -97,7 +97,7 @@ class TomekLinks(Cleaner):
         self.n_jobs = n_jobs
 
     def _unwanted(
-        self, points: Points, classes: Classes, labels: list[Label], rng: np.random.Generator
+        self, points: Points, classes: RowClasses, labels: list[Label], rng: np.random.Generator
     ) -> np.ndarray:
         return in_tomek_link(points, classes)
 
@@ -142,11 +142,12 @@ class EditedNearestNeighbours(Cleaner):
             raise ValueError(f"kind_sel must be 'all' or 'mode', got {self.kind_sel!r}")
 
     def _unwanted(
-        self, points: Points, classes: Classes, labels: list[Label], rng: np.random.Generator
+        self, points: Points, classes: RowClasses, labels: list[Label], rng: np.random.Generator
     ) -> np.ndarray:
         unwanted = classes.among(labels)
         rows = unwanted.nonzero()[0]
-        near, codes = neighbours(points, self.n_neighbors, rows), classes.codes
+        near = neighbours(points, self.n_neighbors, rows)
+        codes = classes.codes
         if self.kind_sel == "all":
             unwanted[rows] = (codes.take(near) != codes[rows, None]).any(axis=1)
         else:
@@ -154,14 +155,15 @@ class EditedNearestNeighbours(Cleaner):
         return unwanted
 
 
-def in_tomek_link(points: Points, classes: Classes) -> np.ndarray:
+def in_tomek_link(points: Points, classes: RowClasses) -> np.ndarray:
     """Whether each row is one end of a Tomek link."""
     # Every link has an end outside the largest class, so the search can start from those.
     largest = max(classes.counts, key=classes.counts.__getitem__)
     starts = (~classes.mask(largest)).nonzero()[0]
     ends = neighbours(points, 1, starts).ravel()
     across = classes.codes[starts] != classes.codes[ends]
-    starts, ends = starts[across], ends[across]
+    starts = starts[across]
+    ends = ends[across]
     mutual = neighbours(points, 1, ends).ravel() == starts
     linked = np.zeros(len(points), bool)
     linked[starts[mutual]] = linked[ends[mutual]] = True

@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 from streamsample.batch.base import AmountSampler
 from streamsample.batch.cleaning import Cleaner, EditedNearestNeighbours, TomekLinks
-from streamsample.batch.draws import generator, subset, uses
+from streamsample.batch.draws import as_generator, subset, uses
 from streamsample.batch.plan import Plan
 from streamsample.batch.smote import SMOTE, Interpolator
 from streamsample.batch.table import Table
@@ -24,10 +24,9 @@ from streamsample.core.targets import multiplier_shares
 class Combined(AmountSampler):
     """An interpolator, then a cleaner."""
 
-    _sampling_type, _method = "over-sampling", "over"
+    _sampling_type = "over-sampling"
+    _method = "over"
     smote: Any
-    categorical_features: Any
-    random_state: Any
 
     @abstractmethod
     def _cleaner(self) -> Cleaner:
@@ -58,15 +57,17 @@ class Combined(AmountSampler):
         return self.desired_dist
 
     def _draw(self, table: Table, quotas: dict[Label, int], rng: np.random.Generator) -> Plan:
-        smote, cleaner = self._interpolator(), self._cleaner()
+        smote = self._interpolator()
+        cleaner = self._cleaner()
         if self.random_state is None and smote.random_state is not None:
-            rng = generator(smote.random_state)
-        if getattr(cleaner, "random_state", 0) is None:
+            rng = as_generator(smote.random_state)
+        if cleaner.random_state is None:
             cleaner.set_params(random_state=rng)
-        if getattr(cleaner, "categorical_features", None) is None:
+        if cleaner.categorical_features is None:
             cleaner.set_params(categorical_features=smote.categorical_features)
         grown = smote._draw(table, quotas, rng)
-        left = cleaner._plan(Table(*smote._build(table, grown))).sources()
+        grown_table = Table(*smote._build(table, grown))
+        left = cleaner._plan(grown_table).sources()
         originals, new = np.split(left, [np.searchsorted(left, table.n_rows)])
         plan = replace(grown.only_new(new - table.n_rows), kept=originals)
         shares = self._shares(table.classes.counts)
@@ -191,16 +192,19 @@ def _restored(
     rng: np.random.Generator,
 ) -> Plan:
     """A cleaned plan with the asked shares again. Only synthetic rows come or go."""
-    classes, survivors = table.classes, plan.sources()
+    classes = table.classes
+    survivors = plan.sources()
     real = classes.taking(survivors[: plan.n_kept]).counts
     quotas = row_quotas({label: max(count, 1) for label, count in real.items()}, shares, "over")
     parts = []
     for label, quota in quotas.items():
         members = classes.mask(label)
-        ours, wanted = members[plan.source], quota - real[label]
+        ours = members[plan.source]
+        wanted = quota - real[label]
         short = wanted - int(np.count_nonzero(ours))
         if wanted and short < wanted:
-            parts.append(plan.only_new(ours if short >= 0 else subset(rng, ours, wanted)))
+            staying = ours if short >= 0 else subset(rng, ours, wanted)
+            parts.append(plan.only_new(staying))
         if short > 0:
             seeds = survivors[members[survivors]]
             drawn = seeds.repeat(uses(rng, len(seeds), short))

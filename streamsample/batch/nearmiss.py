@@ -9,13 +9,13 @@ import numpy as np
 
 from streamsample._utils.checks import check_number
 from streamsample.batch.base import AmountSampler
-from streamsample.batch.notices import warn
 from streamsample.batch.plan import Plan
 from streamsample.batch.table import Table
+from streamsample.batch.warnings import warn
 from streamsample.core.labels import Label
 from streamsample.neighbors.points import Points, distances_to
 from streamsample.neighbors.search import nearest
-from streamsample.neighbors.summed import Remoteness
+from streamsample.neighbors.summed import SummedDistances
 
 
 class NearMiss(AmountSampler):
@@ -44,7 +44,8 @@ class NearMiss(AmountSampler):
     ([[2.0], [3.0], [5.0], [6.0]], [0, 0, 1, 1])
     """
 
-    _sampling_type, _method = "under-sampling", "under"
+    _sampling_type = "under-sampling"
+    _method = "under"
 
     def __init__(
         self,
@@ -72,7 +73,8 @@ class NearMiss(AmountSampler):
             raise ValueError(f"version must be 1, 2 or 3, got {self.version!r}")
         check_number(self.n_neighbors, "n_neighbors", whole=True)
         check_number(self.n_neighbors_ver3, "n_neighbors_ver3", whole=True)
-        categorical, classes = self._categorical(table), table.classes
+        categorical = self._categorical(table)
+        classes = table.classes
         kept = np.ones(table.n_rows, bool)
         for label, quota in quotas.items():
             if quota < classes.counts[label]:
@@ -83,7 +85,8 @@ class NearMiss(AmountSampler):
     def _choose(
         self, table: Table, categorical: frozenset[int], label: Label, quota: int
     ) -> np.ndarray:
-        rows, far = table.classes.rows(label), self.version == 2
+        rows = table.classes.rows(label)
+        far = self.version == 2
         points = table.remember(("points", categorical), lambda: table.points(categorical))
         rare = points[table.classes.rows(table.classes.smallest)]
         chosen = rows[:0]
@@ -97,15 +100,15 @@ class NearMiss(AmountSampler):
                 f"{quota:,}: version 1 chooses the rest"
             )
             rows = np.setdiff1d(rows, chosen, assume_unique=True)
-        remoteness = table.remember(
-            ("remoteness", self.n_neighbors, far, categorical),
-            lambda: Remoteness(rare, points, self.n_neighbors, far=far),
+        summed = table.remember(
+            ("summed", self.n_neighbors, far, categorical),
+            lambda: SummedDistances(rare, points, self.n_neighbors, far=far),
         )
-        return np.concatenate([chosen, remoteness.least(rows, quota - len(chosen))])
+        return np.concatenate([chosen, summed.least(rows, quota - len(chosen))])
 
     def _shortlist(self, points: Points, rare: Points, rows: np.ndarray) -> np.ndarray:
-        """The rows nearest to any row of the smallest class, from the most remote to the least."""
+        """The rows nearest to any row of the smallest class, the farthest from it first."""
         listed = rows[np.unique(nearest(points[rows], rare, self.n_neighbors_ver3))]
         some = points[listed]
-        remoteness = distances_to(rare, some, nearest(rare, some, self.n_neighbors)).sum(axis=1)
-        return listed[np.argsort(-remoteness, kind="stable")]
+        summed = distances_to(rare, some, nearest(rare, some, self.n_neighbors)).sum(axis=1)
+        return listed[np.argsort(-summed, kind="stable")]

@@ -39,7 +39,7 @@ class Plan:
         source = np.concatenate([part.source for part in parts])
         if parts[0].partner is None:
             return cls(n_rows, None, source)
-        partners, fractions = zip(*(part.blend for part in parts), strict=True)
+        partners, fractions = zip(*(part.partners_and_fractions for part in parts), strict=True)
         return cls(n_rows, None, source, np.concatenate(partners), np.concatenate(fractions))
 
     @property
@@ -51,7 +51,7 @@ class Plan:
         return self.n_kept + len(self.source)
 
     @property
-    def blend(self) -> tuple[np.ndarray, np.ndarray]:
+    def partners_and_fractions(self) -> tuple[np.ndarray, np.ndarray]:
         """The partners and fractions of a plan that has them."""
         assert self.partner is not None and self.fraction is not None
         return self.partner, self.fraction
@@ -77,28 +77,23 @@ class Plan:
 
     def avoiding(self, missing: np.ndarray) -> Plan:
         """The plan for a column with `missing` rows: their children copy the nearer parent."""
-        partner, _ = self.blend
-        copies, nearer = missing[self.source] | missing[partner], self.copying_nearer().source
-        source, partner = np.where(copies, nearer, self.source), np.where(copies, nearer, partner)
+        partner, _ = self.partners_and_fractions
+        copies = missing[self.source] | missing[partner]
+        nearer = self.copying_nearer().source
+        source = np.where(copies, nearer, self.source)
+        partner = np.where(copies, nearer, partner)
         return replace(self, source=source, partner=partner)
-
-    def widened(self, dtype: np.dtype) -> Plan:
-        """The same plan in the types that numpy works in, for values of `dtype`."""
-        source = self.source.astype(np.intp)
-        if self.partner is None:
-            return replace(self, source=source)
-        partner, fraction = self.blend
-        fraction = fraction.astype(dtype) if dtype == np.float64 else fraction
-        return Plan(self.n_rows, self.kept, source, partner.astype(np.intp), fraction)
 
     def only_new(self, which: np.ndarray | slice = slice(None)) -> Plan:
         """The plan for the new rows alone, or for some of them."""
-        blend = () if self.partner is None else (array[which] for array in self.blend)
-        return Plan(self.n_rows, no_rows(), self.source[which], *blend)
+        if self.partner is None:
+            return Plan(self.n_rows, no_rows(), self.source[which])
+        partner, fraction = self.partners_and_fractions
+        return Plan(self.n_rows, no_rows(), self.source[which], partner[which], fraction[which])
 
     def among_parents(self) -> tuple[np.ndarray, Plan]:
         """The rows that are parents, and the plan for the new rows from a table of just those."""
-        partner, fraction = self.blend
+        partner, fraction = self.partners_and_fractions
         is_parent = np.zeros(self.n_rows, bool)
         is_parent[self.source] = is_parent[partner] = True
         parents = np.flatnonzero(is_parent)

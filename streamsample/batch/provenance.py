@@ -12,6 +12,8 @@ from streamsample.batch.containers import wrap
 from streamsample.batch.plan import Plan
 from streamsample.core.labels import Label, list_labels
 
+_MADE_WHEN_ASKED = ("sample_indices_", "partner_indices_", "is_synthetic_")
+
 
 class Provenance:
     """Reads the last plan. Arrays as long as the result are only made when asked for."""
@@ -29,7 +31,8 @@ class Provenance:
         proba : array of shape (rows, classes)
             As from ``predict_proba``, with a column for each of `classes_`.
         """
-        weights, proba = list(self.class_weight_.values()), np.asarray(proba, float)
+        weights = list(self.class_weight_.values())
+        proba = np.asarray(proba, float)
         if proba.ndim != 2 or proba.shape[1] != len(weights):
             raise ValueError(
                 f"proba needs a column for each of the classes {list_labels(self.class_weight_)}, "
@@ -68,9 +71,14 @@ class Provenance:
         return np.array(labels, None if len(set(map(type, labels))) == 1 else object)
 
     def _keep(self, plan: Plan | None, before: dict[Label, int], after: dict[Label, int]) -> None:
-        for name in ("sample_indices_", "partner_indices_", "is_synthetic_"):
+        for name in _MADE_WHEN_ASKED:
             self.__dict__.pop(name, None)
-        self._last_plan, self._counts = plan, (before, after)
+        self._last_plan = plan
+        self._counts = (before, after)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: Any = super().__getstate__()
+        return {name: value for name, value in state.items() if name not in _MADE_WHEN_ASKED}
 
     def _check_fitted(self) -> None:
         if "_last_plan" not in vars(self):

@@ -39,7 +39,9 @@ class RandomUnderSampler(AmountSampler):
     [0, 0, 0, 1, 1]
     """
 
-    _sampling_type, _method = "under-sampling", "under"
+    _sampling_type = "under-sampling"
+    _method = "under"
+    _on_dask = "by partition"
 
     def __init__(
         self,
@@ -92,7 +94,9 @@ class RandomOverSampler(AmountSampler):
     (['fine', 'good', 'nice', 'spam', 'spam', 'spam'], [0, 0, 0, 1, 1, 1])
     """
 
-    _sampling_type, _method = "over-sampling", "over"
+    _sampling_type = "over-sampling"
+    _method = "over"
+    _on_dask = "by partition"
 
     def __init__(
         self,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamsample._utils.checks import check_number
-from streamsample.batch.classes import Classes
+from streamsample.batch.classes import RowClasses
 from streamsample.batch.cleaning import Cleaner, in_tomek_link
 from streamsample.batch.draws import subset
 from streamsample.core.labels import Label
@@ -57,7 +57,7 @@ class NeighbourhoodCleaningRule(Cleaner):
         check_number(self.threshold_cleaning, "threshold_cleaning", at_least=0)
 
     def _unwanted(
-        self, points: Points, classes: Classes, labels: list[Label], rng: np.random.Generator
+        self, points: Points, classes: RowClasses, labels: list[Label], rng: np.random.Generator
     ) -> np.ndarray:
         near = neighbours(points, self.n_neighbors)
         unwanted = classes.vote(near) != classes.codes
@@ -123,7 +123,7 @@ class OneSidedSelection(Cleaner):
         check_number(self.n_seeds_S, "n_seeds_S", whole=True)
 
     def _unwanted(
-        self, points: Points, classes: Classes, labels: list[Label], rng: np.random.Generator
+        self, points: Points, classes: RowClasses, labels: list[Label], rng: np.random.Generator
     ) -> np.ndarray:
         unwanted = np.zeros(len(points), bool)
         for label in labels:

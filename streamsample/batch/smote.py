@@ -10,8 +10,8 @@ import numpy as np
 
 from streamsample._utils.checks import check_number
 from streamsample.batch.base import AmountSampler
+from streamsample.batch.children import children, warn_if_few
 from streamsample.batch.draws import uses
-from streamsample.batch.notices import warn
 from streamsample.batch.plan import Plan
 from streamsample.batch.table import Table
 from streamsample.core.labels import Label
@@ -20,10 +20,12 @@ from streamsample.core.labels import Label
 class Interpolator(AmountSampler):
     """An over-sampler that interpolates. Methods differ in how often each row is a source."""
 
-    _sampling_type, _method = "over-sampling", "over"
+    _sampling_type = "over-sampling"
+    _method = "over"
 
     def _draw(self, table: Table, quotas: dict[Label, int], rng: np.random.Generator) -> Plan:
-        k, parts = self._check_parameters(), []
+        k = self._check_parameters()
+        parts = []
         self._categorical(table)
         for label, quota in quotas.items():
             count = table.classes.counts[label]
@@ -45,7 +47,8 @@ class Interpolator(AmountSampler):
         self, table: Table, label: Label, repeats: np.ndarray, rng: np.random.Generator
     ) -> Plan:
         """The plan in which the class's i-th row is the source of ``repeats[i]`` new rows."""
-        k, categorical = self._check_parameters(), self._categorical(table)
+        k = self._check_parameters()
+        categorical = self._categorical(table)
         partners = table.class_neighbours(label, k, categorical, needed=repeats > 0)
         return children(table.n_rows, table.classes.rows(label), partners, repeats, rng)
 
@@ -85,6 +88,8 @@ class SMOTE(Interpolator):
     (True, 'c')
     """
 
+    _on_dask = "by class"
+
     def __init__(
         self,
         k_neighbors: int = 5,
@@ -111,28 +116,3 @@ class SMOTE(Interpolator):
     def _grow(self, table: Table, label: Label, total: int, rng: np.random.Generator) -> Plan:
         repeats = uses(rng, table.classes.counts[label], total, even=self.even)
         return self._children(table, label, repeats, rng)
-
-
-def children(
-    n_rows: int,
-    rows: np.ndarray,
-    partners: np.ndarray,
-    repeats: np.ndarray,
-    rng: np.random.Generator,
-) -> Plan:
-    """New rows: ``repeats[i]`` of them from ``rows[i]``, each towards any of ``partners[i]``."""
-    k = partners.shape[1]
-    choice = np.arange(0, partners.size, k).repeat(repeats)
-    choice += (rng.random(len(choice), np.float32) * k).astype(np.int32)  # `integers` is slower
-    # Fractions of 24 bits stay below 1 in every float type, so no value passes its partner.
-    fraction = rng.random(len(choice), np.float32)
-    source = rows.astype(np.int32).repeat(repeats)
-    return Plan(n_rows, None, source, partners.ravel().take(choice), fraction)
-
-
-def warn_if_few(label: Label, count: int, k: int) -> None:
-    """Say what becomes of a class whose `count` rows cannot each have `k` neighbours."""
-    if count <= k:
-        rows = "1 row" if count == 1 else f"{count} rows"
-        instead = "copies of it" if count == 1 else f"made with {count - 1}"
-        warn(f"class {label!r} has {rows}, too few for {k} neighbours: new rows are {instead}")

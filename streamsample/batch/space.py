@@ -27,7 +27,9 @@ def as_points(blocks: Iterable[Block], n_rows: int) -> Points:
     """Points whose Euclidean distances are the distances between rows."""
     numbers: list[np.ndarray] = []
     times: list[np.ndarray] = []
-    marks, codes, matrices = [], [], []
+    marks = []
+    codes = []
+    matrices = []
     for block in blocks:
         values = block.values
         if block.kind == "category":
@@ -40,7 +42,10 @@ def as_points(blocks: Iterable[Block], n_rows: int) -> Points:
                 means = np.nansum(values, axis=0, dtype=float) / (~missing).sum(axis=0).clip(1)
                 values = np.where(missing, means, values)
                 marks.append(missing[:, missing.any(axis=0)])
-            (times if block.kind == "time" else numbers).append(_as_floats(values))
+            if block.kind == "time":
+                times.append(_as_floats(values))
+            else:
+                numbers.append(_as_floats(values))
 
     if times or marks or codes:
         unit = _unit(numbers, matrices)
@@ -64,7 +69,8 @@ def check_finite(X: Container, categorical: frozenset[int]) -> None:
         if _is_within(stored, limit):
             continue
         for row, place in zip(*(abs(values) > np.float64(limit)).nonzero(), strict=True):
-            if (position := positions[place]) not in categorical:
+            position = positions[place]
+            if position not in categorical:
                 raise ValueError(
                     f"column {position if X.names is None else X.names[position]!r} holds "
                     f"{values[row, place]} in row {row:,}: distances need finite values, "

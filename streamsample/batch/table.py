@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from streamsample.batch.classes import Classes
+from streamsample.batch.classes import RowClasses
 from streamsample.batch.containers import wrap
 from streamsample.batch.plan import Plan
 from streamsample.batch.space import as_points, check_finite
 from streamsample.core.labels import Label, list_labels
 from streamsample.neighbors.points import Points
-from streamsample.neighbors.search import neighbours
+from streamsample.neighbors.search import MOST_OF_ALL, neighbours
 
 MAX_ROWS = 2**31 - 1
 """Positions are kept in 32 bits."""
@@ -33,7 +33,7 @@ class Table:
         self.y = wrap(y, "y", self.n_rows)
         if not 0 < self.n_rows <= MAX_ROWS:
             raise ValueError(f"X has {self.n_rows:,} rows; it needs from 1 to {MAX_ROWS:,}")
-        self.classes = Classes.read(self.y)
+        self.classes = RowClasses.read(self.y)
         self._memory: dict[Hashable, Any] = {}
 
     def build(self, plan: Plan, categorical: frozenset[int] = frozenset()) -> tuple[Any, Any]:
@@ -57,7 +57,8 @@ class Table:
             return frozenset()
         if isinstance(features, str) or not isinstance(features, Iterable):
             raise TypeError(f"categorical_features must be a list of columns, got {features!r}")
-        features, width = list(features), self.X.shape[1]
+        features = list(features)
+        width = self.X.shape[1]
         if features and all(isinstance(feature, bool | np.bool_) for feature in features):
             if len(features) != width:
                 raise ValueError(
@@ -91,23 +92,26 @@ class Table:
         found = self.remember(key, lambda: np.full((len(rows), k), -1, np.int32))
         unknown = found[:, 0] < 0
         asked = np.flatnonzero(unknown if needed is None else unknown & needed)
-        if len(asked) > 0.6 * len(rows):
+        if len(asked) > MOST_OF_ALL * len(rows):
             found[:] = rows[neighbours(self.points(categorical, rows), k)]
         elif len(asked):
             found[asked] = rows[neighbours(self.points(categorical, rows), k, asked)]
         return found
 
-    def surroundings(self, label: Label, k: int, categorical: frozenset[int]) -> np.ndarray:
+    def neighbours_in_any_class(
+        self, label: Label, k: int, categorical: frozenset[int]
+    ) -> np.ndarray:
         """For each row of a class, its `k` nearest other rows of any class."""
 
         def search() -> np.ndarray:
             points = self.points(categorical)
             return neighbours(points, k, self.classes.rows(label)).astype(np.int32)
 
-        return self.remember(("surroundings", label, k, categorical), search)
+        return self.remember(("neighbours_in_any_class", label, k, categorical), search)
 
     def _positions(self, feature: Any) -> list[int]:
-        width, names = self.X.shape[1], [] if self.X.names is None else list(self.X.names)
+        width = self.X.shape[1]
+        names = [] if self.X.names is None else list(self.X.names)
         if isinstance(feature, Integral):
             if -width <= int(feature) < width:
                 return [int(feature) % width]

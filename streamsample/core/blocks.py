@@ -1,188 +1,113 @@
-"""`StreamSampler.draw_many`: the running counts, advanced a steady stretch of events at a time."""
+"""`draw_many`: cutting a batch into blocks, and dealing out the uses that each block gets.
+
+Short blocks follow a change of the mix within a batch. But a block can only match rare events with
+the common ones that it holds. So a batch is cut only where its scarcest class is the scarcest on
+both sides, and it keeps as many events as a table would, in whatever order they come.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
-from streamsample.core.codes import encode_labels
-from streamsample.core.counts import Counts, review_period
+from streamsample.core.controller import Controller
 from streamsample.core.labels import Label
-from streamsample.core.rates import pick_level
-from streamsample.core.review import review
-from streamsample.core.tally import GAIN, THIN_COUNT, Tally
-from streamsample.core.targets import multiplied
+from streamsample.core.ledger import REVIEW_PER_CLASS
+from streamsample.core.presence import ESTABLISHED, PATIENCE, Tally
 
-if TYPE_CHECKING:
-    from streamsample.core.sampler import StreamSampler
+# If the loads are closer than this, no class is rare, and the batch is cut anywhere. If all were,
+# a sorted batch would keep 56% of its rare events. If none were, a batch that flips from 5% to 95%
+# would stay unbalanced in each half, at a distance of 0.450, not 0.001.
+CLEARLY_SCARCE = 2.0
+MOST_BLOCKS = 64  # makes a batch of 500,000 events 1.8 times as quick
 
-MOST_BLOCKS = 64  # in one stretch
-MOST_UNSETTLED_BLOCKS = 2  # while rates are catching up with a change or a debt
-LEVEL_SLACK = 1.3  # how far the smallest load may stray from the horizon within a stretch
-RATE_SLACK = 1.6  # and by what factor a rate may move within several blocks
-UNSTEADY = 1.8  # standard deviations; the mix of a steady stretch strays this far one time in 300
-FEWEST_EVENTS = 32  # for each class; below that, one `draw` after another is quicker
-
-# Where a stretch's rates are evaluated, and with what weights. They change most at its start.
-_EDGES = np.linspace(0, 1, 17) ** 2
-_TIMES, _WEIGHTS = np.append((_EDGES[1:] + _EDGES[:-1]) / 2, 1.0)[:, None], np.diff(_EDGES)
+Block = dict[Tally, np.ndarray]
+"""The positions of each class's events."""
 
 
-def draw_many(sampler: StreamSampler, labels: Iterable[Label]) -> np.ndarray:
-    classes, codes = encode_labels(labels)
-    sampler.check(*classes)
-    counts = sampler._counts
-    fewest = FEWEST_EVENTS * max(8, len(counts.tallies), len(classes))
-
-    def one_by_one(stretch: np.ndarray) -> list[int]:
-        return [sampler.draw(classes[code]) for code in stretch.tolist()]
-
-    if len(codes) < fewest:
-        return np.array(one_by_one(codes), dtype=np.int64)
-
-    block = review_period(len(classes))
-    arrived = _running_totals(codes, len(classes), block)
-    repeats = np.zeros(len(codes), dtype=np.int64)
-    rng = np.random.default_rng(sampler._rng.getrandbits(64))
-    stretches = [(0, len(arrived) - 1)]
-    while stretches:
-        first, last = stretches.pop()
-        arrivals = (arrived[last] - arrived[first]).tolist()
-        tallies = [counts.present.get(label) for label in classes]
-        settled = all(
-            t and t.seen >= THIN_COUNT for t, n in zip(tallies, arrivals, strict=True) if n
-        )
-        events = slice(first * block, last * block)
-        if settled and sum(arrivals) >= fewest and _is_steady(counts, arrived[first : last + 1]):
-            by_class = list(zip(tallies, arrivals, strict=True))
-            rates = _advance(counts, {tally: n for tally, n in by_class if tally}, last - first)
-            if rates is not None:
-                _draw_stretch(sampler, by_class, rates, codes[events], repeats[events], rng)
-                continue
-        if last - first == 1:
-            repeats[events] = one_by_one(codes[events])
-        else:
-            middle = (first + last) // 2
-            stretches += [(middle, last), (first, middle)]
-    return repeats
+def draw_batch(
+    controller: Controller, classes: list[Label], codes: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """The uses of each event, whose class is ``classes[code]``."""
+    n_classes = max(len(classes), len(controller.tallies))
+    if len(codes) <= REVIEW_PER_CLASS * n_classes:  # a block visits every class, as a review does
+        return np.array([controller.draw(classes[code]) for code in codes.tolist()], np.int64)
+    tallies = map(controller.tally_of, classes)
+    batch = dict(zip(tallies, positions_by_class(codes, len(classes)), strict=True))
+    uses = np.zeros(len(codes), np.int64)
+    for block in _blocks(batch, len(codes), shortest=2 * controller.period):
+        totals = controller.draw_block({tally: len(events) for tally, events in block.items()})
+        for tally, total in totals.items():
+            deal(uses, block[tally], total, rng)
+    return uses
 
 
-def _running_totals(codes: np.ndarray, n_classes: int, block: int) -> np.ndarray:
-    """Each class's events before each block, and at the end."""
-    starts = np.arange(0, len(codes), block)
-    totals = np.zeros((len(starts) + 1, n_classes), dtype=np.int64)
-    if n_classes == 2:  # codes are 0 and 1, so a sum counts them, several times quicker
-        totals[1:, 1] = np.add.reduceat(codes, starts, dtype=np.int16)
-        totals[1:, 0] = np.minimum(len(codes) - starts, block) - totals[1:, 1]
-    else:
-        totals[1:] = [np.bincount(codes[i : i + block], minlength=n_classes) for i in starts]
-    return totals.cumsum(axis=0)
+def _blocks(batch: Block, size: int, shortest: int) -> Iterator[Block]:
+    n_parts = min(size // shortest, MOST_BLOCKS)
+    if n_parts < 2:
+        yield batch
+        return
+    edges = np.arange(n_parts + 1) * size // n_parts
+    arrived = {tally: events.searchsorted(edges) for tally, events in batch.items()}
+    loads = [arrived[tally] / tally.share for tally in _contenders(batch, size)]
+    for start, end in pairwise(free_cuts(np.array(loads)) if loads else [0, n_parts]):
+        yield {
+            tally: batch[tally][so_far[start] : so_far[end]]
+            for tally, so_far in arrived.items()
+            if so_far[start] < so_far[end]
+        }
 
 
-def _is_steady(counts: Counts, arrived: np.ndarray) -> bool:
-    """Whether each class comes at an even pace, so that one rate can serve the whole stretch."""
-    blocks = len(arrived) - 1
-    if blocks == 1:
-        return True
-    unsettled = counts.wake or any(tally.step != 1 / tally.share for tally in counts.active)
-    if blocks > (MOST_UNSETTLED_BLOCKS if unsettled else MOST_BLOCKS):
-        return False
-    so_far = arrived[1:] - arrived[0]
-    events = so_far.sum(axis=1, keepdims=True)
-    stray = np.abs(so_far - events / events[-1] * so_far[-1]).max(axis=0)
-    return bool((stray <= UNSTEADY * np.sqrt(so_far[-1])).all())
+def _contenders(batch: Block, size: int) -> list[Tally]:
+    """The classes that could be the batch's scarcest. Stray labels are too sparse to be present."""
+    wanted = [tally for tally in batch if tally.share]
+    fewest = max(ESTABLISHED, size / PATIENCE)
+    solid = [tally for tally in wanted if tally.present or len(batch[tally]) >= fewest]
+    return solid if len(solid) > 1 else wanted
 
 
-def _draw_stretch(
-    sampler: StreamSampler,
-    by_class: list[tuple[Tally | None, int]],
-    rates: dict[Tally, float],
-    codes: np.ndarray,
-    repeats: np.ndarray,
-    rng: np.random.Generator,
-) -> None:
-    counts = sampler._counts
-    wholes, extras = [0] * len(by_class), [0] * len(by_class)
-    for code, (tally, n) in enumerate(by_class):
-        if tally and n:
-            rate = rates.get(tally, 0.0)
-            if rate > sampler._max_repeats:
-                rate = sampler._cap(tally, rate, n)
-            wholes[code], extras[code] = int(rate), _extra(tally, n, rate % 1, sampler._gain, rng)
-            tally.check_at += n
-            tally.kept += wholes[code] * n + extras[code]
-
-    if any(wholes):
-        np.take(wholes, codes, out=repeats, mode="wrap")
-    order, start = codes.argsort(kind="stable"), 0
-    for (_, n), extra in zip(by_class, extras, strict=True):
-        if extra:
-            repeats[order[start + rng.choice(n, extra, replace=False, shuffle=False)]] += 1
-        start += n
-
-    counts.until_review -= len(codes)
-    if counts.until_review <= 0:
-        review(counts)
-    else:
-        counts.rebuild()
+def positions_by_class(codes: np.ndarray, n_classes: int) -> list[np.ndarray]:
+    """Where each class's events are, in ascending order."""
+    if n_classes <= 2:  # two comparisons are quicker than a sort
+        return [(codes == code).nonzero()[0] for code in range(n_classes)]
+    ends = np.bincount(codes).cumsum()
+    return np.split(codes.argsort(kind="stable"), ends[:-1])
 
 
-def _extra(tally: Tally, n: int, fraction: float, gain: float, rng: np.random.Generator) -> int:
-    """How many of `n` events get one more use: `fraction` of them, and part of what is owed."""
-    due = n * fraction
-    repaid = (tally.nudge - 1) / GAIN * -math.expm1(-due * gain)
-    extra = min(max(int(due + repaid + rng.random()), 0), n)
-    tally.nudge += (due - extra) * gain
-    return extra
+def free_cuts(loads: np.ndarray) -> list[int]:
+    """The places at which a cut costs no scarce events.
 
+    `loads` has a row for each class, and in it the class's load up to each possible cut. The first
+    place is the start of the batch, and the last is its end.
 
-def _advance(counts: Counts, arrived: dict[Tally, int], blocks: int) -> dict[Tally, float] | None:
-    """Move the counts over a stretch of evenly spread arrivals, and return the mean rates in it.
-
-    Does nothing if the mean would be a poor stand-in, as when another class takes over.
+    >>> free_cuts(np.array([[0, 9, 18, 27], [0, 1, 2, 3]]))
+    [0, 1, 2, 3]
+    >>> free_cuts(np.array([[0, 10, 20, 27], [0, 0, 0, 3]]))
+    [0, 3]
     """
-    if not counts.active:
-        return None
-    tallies = list(dict.fromkeys([*counts.active, *counts.tallies.values()]))
-    unit = counts.unit or 1.0
-    before = np.array([tally.count for tally in tallies]) / unit
-    added = np.array([arrived.get(tally, 0) for tally in tallies]) * (counts.unit / unit)
-    steps = np.array([tally.step for tally in counts.active])
-    active = slice(len(steps))
-
-    # The least fading that brings some class's load down to the horizon.
-    fill = before[active] * steps / counts.horizon
-    above = np.log(np.maximum(fill, 1)) + np.minimum(fill, 1) - 1
-    fading = (above + added[active] * steps / counts.horizon).min()
-    if fading > 0:
-        faded = np.expm1(_TIMES * -fading)
-        path = before * (1 + faded) - added / fading * faded
-        fill = (path[:, active] * steps).min(axis=1) / counts.horizon
-        if not 1 / LEVEL_SLACK < fill.min() <= fill.max() < LEVEL_SLACK:
-            return None
-    else:
-        path = before + added * _TIMES
-
-    rates = _rates(counts, path[:-1, active], path[:-1].sum(axis=1, keepdims=True), steps)
-    if blocks > 1 and np.abs(np.log(rates[0] / rates[-1])).max() > math.log(RATE_SLACK):
-        return None
-    for tally, count in zip(tallies, path[-1].tolist(), strict=True):
-        tally.count = count * unit
-    # Averaging the distance from 1 leaves the pivot's rate exactly 1.
-    return dict(zip(counts.active, (1 + _WEIGHTS @ (rates - 1)).tolist(), strict=True))
+    last = loads.shape[1] - 1
+    totals = loads[:, last]
+    if totals.max() < CLEARLY_SCARCE * totals.min():
+        return list(range(last + 1))
+    scarcest = loads[totals.argmin()]
+    surplus = loads - scarcest
+    cuts = [0]
+    for place in range(1, last):
+        before = surplus[:, place] - surplus[:, cuts[-1]]
+        after = surplus[:, last] - surplus[:, place]
+        is_on_both_sides = scarcest[cuts[-1]] < scarcest[place] < scarcest[last]
+        if is_on_both_sides and np.minimum(before, after).min() >= 0:
+            cuts.append(place)
+    return [*cuts, last]
 
 
-def _rates(counts: Counts, path: np.ndarray, total: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """The rates for each row of counts in `path`."""
-    loads, hybrid = path * steps, total * counts.level_per_count
-    if counts.multiplier:
-        shares = np.vectorize(multiplied, otypes=[float])(
-            path, path.max(axis=1, keepdims=True), counts.multiplier
-        )
-        loads = path / shares
-        hybrid = total * counts.sampling_rate / shares.sum(axis=1, keepdims=True)
-    smallest, largest = loads.min(axis=1, keepdims=True), loads.max(axis=1, keepdims=True)
-    return pick_level(counts.method, smallest, largest, hybrid) / loads
+def deal(uses: np.ndarray, positions: np.ndarray, total: int, rng: np.random.Generator) -> None:
+    """Share `total` uses among the events at `positions`: evenly, and the rest at random."""
+    each, rest = divmod(total, len(positions))
+    if each:
+        uses[positions] = each
+    if rest:
+        lucky = rng.choice(len(positions), rest, replace=False, shuffle=False)
+        uses[positions[lucky]] = each + 1

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 
-from streamsample.core.labels import Label, check_label
+from streamsample.core.labels import Label, as_label
 
 _FEW = 8  # up to this many values, one comparison for each beats sorting or hashing
 
@@ -36,8 +36,10 @@ def factorize(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
     return distinct.tolist(), inverse
 
 
-def encode_labels(labels: Iterable[Label]) -> tuple[list[Label], np.ndarray]:
-    """`factorize` for a list, array or series, which keeps ``1`` and ``"1"`` apart."""
+def encode_labels(
+    labels: Iterable[Label], known: Collection[Label] | None = None
+) -> tuple[list[Label], np.ndarray]:
+    """`factorize` for a list, array or series of labels. It keeps ``1`` and ``"1"`` apart."""
     if isinstance(labels, str | bytes):
         raise TypeError(f"expected a sequence of labels, got the text {labels!r:.80}")
     values = np.asarray(labels) if hasattr(labels, "__array__") else np.fromiter(labels, object)
@@ -45,10 +47,21 @@ def encode_labels(labels: Iterable[Label]) -> tuple[list[Label], np.ndarray]:
         raise ValueError(f"expected one label for each event, got shape {values.shape}")
     if not len(values):
         return [], np.zeros(0, np.uint8)
-    try:
-        classes, codes = factorize(values)
-    except TypeError:
-        for label in values:
-            check_label(label)
-        raise
+    distinct, codes = factorize_labels(values)
+    classes, codes = merged([as_label(value, known) for value in distinct], codes)
     return classes, codes.astype(np.min_scalar_type(len(classes)), copy=False)
+
+
+def factorize_labels(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    try:
+        return factorize(values)
+    except TypeError:  # one has no hash: `as_label` mends that, or names it
+        return factorize(np.fromiter(map(as_label, values), object))
+
+
+def merged(labels: list[Label], codes: np.ndarray) -> tuple[list[Label], np.ndarray]:
+    """One code for labels that have turned out to be equal, as tensors do."""
+    if len(set(labels)) == len(labels):
+        return labels, codes
+    classes, new_codes = factorize(np.fromiter(labels, object))
+    return classes, new_codes[codes]

@@ -3,25 +3,67 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from decimal import Decimal
 from itertools import islice
+from numbers import Real
 from typing import Any, TypeAlias
 
+import numpy as np
+
 Label: TypeAlias = Any
-"""Any hashable value. Equal values, such as ``True``, ``1`` and ``1.0``, are one class."""
+"""What `as_label` accepts. Equal values, such as ``True``, ``1`` and ``1.0``, are one class."""
 
 MAX_CLASSES = 10_000
 """More distinct labels than this are taken for a regression target or an id."""
 
+_WHOLE_TYPES = frozenset({bool, int, np.bool_, np.int64, np.int32, np.int8, np.uint8})
+SCALAR_TYPES = _WHOLE_TYPES | {str, np.str_, float, np.float64, np.float32}
+"""The usual types of label. `as_label` returns a value of these as it is, or refuses it."""
 
-def check_label(label: Label, known: Collection[Label] | None = None) -> None:
-    """Refuse a value that cannot name a class."""
+
+class MissingLabel(ValueError):
+    pass
+
+
+class ContinuousLabel(ValueError):
+    pass
+
+
+def as_label(value: Any, known: Collection[Label] | None = None) -> Label:
+    """The class that a value names. Streams, tables, the service and `compare` all ask here.
+
+    A label is hashable, and is neither missing, blank text nor a number with a fraction. A tensor
+    or array with no dimensions stands for its value.
+
+    >>> as_label("fraud"), as_label(np.array(1))
+    ('fraud', 1)
+    """
+    if type(value) in _WHOLE_TYPES or (type(value) is str and value):
+        return value
+    if hasattr(value, "ndim") and not isinstance(value, np.generic):
+        if value.ndim:
+            raise TypeError(f"label {_describe(value)} is an array, not a single value")
+        value = value.item()  # a tensor hashes by identity, so each would be a class of its own
     try:
-        hash(label)
+        hash(value)
     except TypeError:
-        raise TypeError(f"label {_describe(label)} is not hashable") from None
-    if is_missing(label):
+        raise TypeError(f"label {_describe(value)} is not hashable") from None
+    if is_missing(value) or (isinstance(value, str) and not value):
         classes = f"one of the classes {list_labels(known)}" if known else "a class"
-        raise ValueError(f"label {label!r} is a missing value, not {classes}")
+        raise MissingLabel(f"label {value!r} is a missing value, not {classes}")
+    if isinstance(value, (float, Real, Decimal)) and not float(value).is_integer():
+        raise ContinuousLabel(
+            f"label {value!r} is continuous, not a class; is this a regression target?"
+        )
+    return value
+
+
+def check_class_count(n_classes: int) -> None:
+    if n_classes > MAX_CLASSES:
+        raise ValueError(
+            f"the labels make {n_classes:,} classes, past the limit of {MAX_CLASSES:,} classes; "
+            "is this a regression target or an id?"
+        )
 
 
 def is_missing(value: object) -> bool:

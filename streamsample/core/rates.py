@@ -43,7 +43,8 @@ def acceptance_rates(
     {'a': 1.0, 'b': 0.333, 'c': 0.667}
     """
     check_method(method, sampling_rate)
-    have, want = as_shares(actual, "actual"), as_shares(desired, "desired")
+    have = as_shares(actual, "actual")
+    want = as_shares(desired, "desired")
     for label, share in have.items():
         if share and label not in want:
             raise unknown_label(label, want, "desired")

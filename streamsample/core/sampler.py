@@ -1,40 +1,35 @@
-"""The stream sampler: how many times to use each event."""
+"""The stream sampler as users see it: its options and its reports. `controller` has its rules."""
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
-from math import floor, log, log2
+from copy import copy
+from itertools import repeat
+from math import inf, isnan
 from operator import itemgetter
 from typing import Any, TypeVar, overload
 
 import numpy as np
 
+from streamsample._migrations.samplers import upgraded_sampler
 from streamsample._utils.checks import check_number
-from streamsample._utils.seeds import generator
+from streamsample._utils.seeds import seeded_random
 from streamsample._utils.state import stored_as
-from streamsample.core import blocks
-from streamsample.core.counts import Counts
-from streamsample.core.labels import MAX_CLASSES, Label, check_label, unknown_label
-from streamsample.core.rates import Method, acceptance_rates, check_method
-from streamsample.core.review import review
+from streamsample.core import blocks, storage
+from streamsample.core.codes import encode_labels
+from streamsample.core.controller import Controller
+from streamsample.core.labels import Label, as_label
+from streamsample.core.presence import Tally
+from streamsample.core.rates import Method, check_method
+from streamsample.core.stream_target import StreamTarget
 from streamsample.core.summary import mix_table
-from streamsample.core.tally import GAIN, THIN_COUNT, Tally
-from streamsample.core.targets import as_shares, check_target, multiplier_shares
+from streamsample.core.targets import multiplier_shares
 
 Event = TypeVar("Event")
 
-MEMORY = 16
+MEMORY = 256
 MAX_REPEATS = 10_000
-LN2 = log(2)  # log2 is much quicker to call than log
-CHECK_EVERY = 256  # arrivals of one class
-LARGEST_UNIT = 1e100  # a review scales the counts back long before they overflow
-ALWAYS_KEPT = 3  # of a class's first events
-
-
-class ShortfallWarning(UserWarning):
-    """A class needs more repeats than `max_repeats` allows, so it stays under its share."""
 
 
 @stored_as("stream_sampler")
@@ -59,8 +54,8 @@ class StreamSampler:
     sampling_rate
         For ``"hybrid"``: events out for each event in.
     memory
-        The counts reach back over about this many events of the rarest class, and up to six times
-        as far while the classes are nearly in balance. At least 5; None never forgets.
+        The counts reach back over about this many events of the rarest class. At least 5; None
+        never forgets.
     feedback
         Correct each class's rate for what it is owed. With ``memory=None, feedback=False``,
         `rates` is exactly `acceptance_rates` of the counts so far.
@@ -76,7 +71,7 @@ class StreamSampler:
     ('fraud', 1000, 1000)
     """
 
-    __slots__ = ("_actual", "_counts", "_gain", "_max_repeats", "_rng", "_shares", "_warned")
+    __slots__ = ("_array_rng", "_options", "controller")
 
     def __init__(
         self,
@@ -94,12 +89,18 @@ class StreamSampler:
         if memory is not None:
             check_number(memory, "memory", at_least=5)
         check_number(max_repeats, "max_repeats", at_least=1, whole=True)
-        self._counts = Counts(method, memory, feedback)
-        self._actual = None if actual_dist is None else as_shares(actual_dist, "actual_dist")
-        self._gain = GAIN if feedback else 0.0
-        self._max_repeats = float(max_repeats)
-        self._rng = generator(seed)
-        self._warned = False
+        self.controller = Controller(
+            method, memory, feedback, max_repeats, seeded_random(seed, "sampler")
+        )
+        self._array_rng = np.random.default_rng(self.controller.rng.getrandbits(64))
+        self._options: dict[str, Any] = {
+            "method": method,
+            "seed": seed,
+            "actual_dist": copy(actual_dist),
+            "memory": memory,
+            "feedback": feedback,
+            "max_repeats": max_repeats,
+        }
         self.retarget(desired_dist, multiplier=multiplier, sampling_rate=sampling_rate)
 
     def retarget(
@@ -110,77 +111,29 @@ class StreamSampler:
         sampling_rate: float | None = None,
     ) -> None:
         """Aim for another mix from the next event on. The counts carry over."""
-        counts, actual = self._counts, self._actual
-        sampling_rate = counts.sampling_rate if sampling_rate is None else sampling_rate
-        check_method(counts.method, sampling_rate)
-        check_target(desired_dist, multiplier)
-        shares = None if desired_dist is None else as_shares(desired_dist)
-        if actual:
-            if multiplier:
-                shares, multiplier = multiplier_shares(actual, multiplier), None
-            shares = shares or {label: float(share > 0) for label, share in actual.items()}
-            acceptance_rates(actual, shares)  # refuses two mixes that do not fit each other
-        self._shares = shares
-        counts.multiplier, counts.sampling_rate = multiplier, sampling_rate
-        counts.aim(shares, actual)
+        if sampling_rate is None:
+            sampling_rate = self._options["sampling_rate"]
+        check_method(self.method, sampling_rate)
+        actual_dist = self._options["actual_dist"]
+        binary_model = self.controller.target.binary_model
+        target = StreamTarget.of(desired_dist, multiplier, sampling_rate, actual_dist, binary_model)
+        self.controller.aim(target)
+        self._options.update(
+            desired_dist=copy(desired_dist), multiplier=multiplier, sampling_rate=sampling_rate
+        )
 
     def draw(self, y: Label) -> int:
         """Count an event of class `y`, and return the number of times to use it."""
-        counts = self._counts
-        try:
-            tally = counts.present[y]
-        except (KeyError, TypeError):
-            tally = None
-        if tally is None:
-            self.check(y)
-            tally = counts.admit(y, 1.0 if self._shares is None else self._shares[y])
-
-        unit = counts.unit
-        tally.count = count = tally.count + unit
-        load = counts.advance(count) if tally is counts.scarcest else count * tally.step
-        if counts.level_moves:
-            if load >= counts.largest and tally.share:
-                counts.largest, counts.fullest = load, tally
-            if counts.follows_largest:
-                counts.level = counts.largest
-            else:
-                counts.total = total = counts.total + unit
-                counts.level = total * counts.level_per_count
-                if counts.multiplier:
-                    load = counts.soften(tally)
-        rate = counts.level / load
-        tally.until_check = until_check = tally.until_check - 1
-        if not until_check:
-            rate = self._check_in(tally, rate)
-
-        repeats = 0
-        if rate >= 1.0:
-            if rate == 1.0:
-                tally.kept += 1
-                return 1
-            if rate > self._max_repeats:
-                rate = self._cap(tally, rate)
-            repeats = floor(rate)
-            tally.kept += repeats
-            rate -= repeats
-        # Fractions add up until they cover a random wait, so most events need no random number.
-        tally.wait = wait = tally.wait - rate
-        if wait >= 0.0:
-            return repeats
-        # With a mean of 1 and this spread, the gaps are those of tossing a coin for each event.
-        gap = rate - (1.0 - rate) * log2(1.0 - self._rng.random()) * LN2 / tally.nudge
-        tally.wait = wait + gap
-        tally.nudge += (gap - 1.0) * self._gain
-        tally.kept += 1
-        return repeats + 1
+        return self.controller.draw(y)
 
     def draw_many(self, labels: Iterable[Label]) -> np.ndarray:
         """`draw` for a list, array or series of labels at once, as an integer array.
 
-        The guarantees are those of `draw`, but a large batch makes other random choices. One
-        bad label refuses the whole batch.
+        It keeps the rare events in whatever order they come. One bad label refuses the whole batch.
         """
-        return blocks.draw_many(self, labels)
+        classes, codes = encode_labels(labels, self.controller.target.shares)
+        self.controller.check(*classes)
+        return blocks.draw_batch(self.controller, classes, codes, self._array_rng)
 
     @overload
     def resample(
@@ -199,81 +152,47 @@ class StreamSampler:
         """
         label_of = label or itemgetter(1)
         if isinstance(events, AsyncIterable):
-            return (e async for e in events if (n := self.draw(label_of(e))) for _ in range(n))
-        return (e for e in events if (n := self.draw(label_of(e))) for _ in range(n))
+            return self._resample_async(events, label_of)
+        return self._resample(events, label_of)
+
+    def _resample(self, events: Iterable[Event], label_of: Callable[..., Label]) -> Iterator[Event]:
+        draw = self.controller.draw
+        for event in events:
+            if uses := draw(label_of(event)):
+                yield from repeat(event, uses)
+
+    async def _resample_async(
+        self, events: AsyncIterable[Event], label_of: Callable[..., Label]
+    ) -> AsyncIterator[Event]:
+        draw = self.controller.draw
+        async for event in events:
+            if uses := draw(label_of(event)):
+                for _ in range(uses):
+                    yield event
 
     def check(self, *labels: Label) -> None:
         """Raise the error that `draw` would for these labels, without counting them."""
-        counts = self._counts
-        room = MAX_CLASSES - len(counts.tallies)
-        for label in labels:
-            if isinstance(label, (int, str)) and label in counts.present:
-                continue
-            check_label(label, known=self._shares)
-            if self._actual and not self._actual.get(label):
-                raise unknown_label(label, [c for c, p in self._actual.items() if p], "actual_dist")
-            if self._shares is not None and label not in self._shares:
-                raise unknown_label(label, self._shares, "desired_dist")
-            room -= label not in counts.tallies
-            if room < 0 and self._shares is None:
-                raise ValueError(
-                    f"label {label!r} would make more than {MAX_CLASSES:,} classes; "
-                    "is this a regression target or an id?"
-                )
-
-    def _check_in(self, tally: Tally, rate: float) -> float:
-        """The work that most events can skip: a class's first events, and reviews."""
-        counts = self._counts
-        interval = CHECK_EVERY
-        if tally.check_at <= THIN_COUNT:
-            interval, rate = 1, self._early_rate(tally, rate)
-        tally.check_at += interval
-        tally.until_check = interval
-        counts.until_review -= interval
-        if counts.until_review <= 0 or counts.unit > LARGEST_UNIT:
-            review(counts)
-        return rate
-
-    def _early_rate(self, tally: Tally, rate: float) -> float:
-        counts = self._counts
-        if tally.seen == 1:
-            tally.wait = self._rng.random()
-        if not (counts.waits and counts.unit and tally.share):
-            return rate
-        if tally.absent:
-            return 1.0
-        if rate > 1 and counts.feedback and not counts.multiplier:
-            owed = counts.fullest.kept * tally.share / counts.fullest.share - tally.kept
-            return max(1.0, min(owed, 2 * rate))
-        if rate < 1 and tally.kept < ALWAYS_KEPT:
-            tally.wait += 1 - rate
-            return 1.0
-        return rate
-
-    def _cap(self, tally: Tally, rate: float, events: int = 1) -> float:
-        self._fall_short(tally, (rate - self._max_repeats) * events)
-        return self._max_repeats
-
-    def _fall_short(self, tally: Tally, repeats: float) -> None:
-        tally.shortfall += repeats
-        if not self._warned:
-            self._warned = True
-            warnings.warn(
-                f"class {tally.label!r} needs more repeats than max_repeats allows for one event, "
-                "so it falls short of its share; the sampler's `shortfall` has the count",
-                ShortfallWarning,
-                stacklevel=4,
-            )
+        known = self.controller.target.shares
+        self.controller.check(*(as_label(label, known) for label in labels))
 
     def rate(self, label: Label) -> float:
-        """How often an event of this class is used now, on average; 1 if it has not come yet."""
-        most = 1.0 if self._counts.method == "under" else self._max_repeats
-        return min(self._counts.rate(label), most)
+        """How often an event of this class is used now, on average; 1 if it has not come yet.
+
+        After `draw`, this is the rate that the event was drawn with.
+        """
+        controller = self.controller
+        tally = controller.tallies.get(as_label(label))
+        if tally is None:
+            return 1.0
+        is_steered = controller.feedback and tally.preset is None and tally is not controller.pivot
+        if is_steered and not isnan(tally.rate):
+            return tally.rate
+        return controller.base_rate(tally)
 
     @property
     def rates(self) -> dict[Label, float]:
         """`rate` for each class seen, or given in `actual_dist`."""
-        return {label: self.rate(label) for label in self._actual or self.seen}
+        return {label: self.rate(label) for label in self.controller.target.actual or self.seen}
 
     @property
     def pivot(self) -> Label:
@@ -281,33 +200,50 @@ class StreamSampler:
 
         None while that is a class whose label is not known yet.
         """
-        counts = self._counts
-        return (counts.fullest if counts.method == "over" else counts.scarcest).label
+        controller = self.controller
+        balanced = [tally for tally in self._tallies if tally.balanced]
+        if not balanced or controller.is_waiting:
+            return None
+        if controller.pivot in balanced:
+            return controller.pivot.label
+
+        def scarcity(tally: Tally) -> float:
+            if tally.preset is not None:
+                return tally.preset
+            return 1 / tally.load if tally.count else inf
+
+        pick = min if self.method == "over" else max
+        return pick(balanced, key=scarcity).label
 
     @property
     def method(self) -> Method:
         """``"under"``, ``"over"`` or ``"hybrid"``."""
-        return self._counts.method
+        return self.controller.method
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments that would make a new sampler like this one, with its present target."""
+        return {name: copy(value) for name, value in self._options.items()}
 
     @property
     def shares(self) -> dict[Label, float]:
         """The desired shares, scaled to sum to 1. Under a multiplier they follow the counts."""
-        if self._shares is not None:
-            return as_shares(self._shares)
+        target = self.controller.target
+        if target.shares is not None:
+            total = sum(target.shares.values())
+            return {label: share / total for label, share in target.shares.items()}
         recent = self.recent
-        if recent and self._counts.multiplier:
-            return multiplier_shares(recent, self._counts.multiplier)
+        if recent and target.multiplier:
+            return multiplier_shares(recent, target.multiplier)
         return {label: 1 / len(recent) for label in recent}
 
     @property
     def recent(self) -> dict[Label, float]:
         """The shares of the classes seen, as far back as `memory` reaches, or `actual_dist`."""
-        # A trace keeps a class that is long gone from fading to exactly 0.
-        trace = self._counts.unit * 1e-9
-        tallies = self._counts.tallies.items()
-        counts = {c: t.count + trace for c, t in tallies if t.check_at > 1 or self._actual}
-        total = sum(counts.values())
-        return {label: count / total for label, count in counts.items() if count}
+        if actual := self.controller.target.actual:
+            return {label: share for label, share in actual.items() if share}
+        total = self.controller.stream.count
+        return {tally.label: tally.count / total for tally in self._tallies if tally.seen}
 
     @property
     def seen(self) -> Counter[Label]:
@@ -326,12 +262,15 @@ class StreamSampler:
 
     @property
     def absent(self) -> set[Label]:
-        """The classes that have stayed away for so long that the others go on without them."""
-        return {label for label, t in self._counts.tallies.items() if t.absent and t.share}
+        """The classes that have stayed away for long, or have had too few events to take part."""
+        return {t.label for t in self._tallies if t.share and (t.away or not t.balanced)}
+
+    @property
+    def _tallies(self) -> Iterable[Tally]:
+        return self.controller.tallies.values()
 
     def _by_class(self, field: str) -> Counter[Label]:
-        tallies = self._counts.tallies.items()
-        return Counter({label: round(getattr(t, field)) for label, t in tallies if t.seen})
+        return Counter({t.label: round(getattr(t, field)) for t in self._tallies if t.seen})
 
     def summary(self) -> str:
         """A table of the seen, desired and kept shares by class."""
@@ -340,3 +279,14 @@ class StreamSampler:
     def __repr__(self) -> str:
         totals = f"{self.seen.total():,} seen, {self.kept.total():,} kept"
         return f"StreamSampler({self.method}: {totals})\n{self.summary()}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        array_rng = self._array_rng.bit_generator.state
+        return {"options": self._options, "array_rng": array_rng, **storage.state(self.controller)}
+
+    def __setstate__(self, state: Any) -> None:
+        state = upgraded_sampler(state)
+        StreamSampler.__init__(self, **state["options"])
+        storage.restore(self.controller, state)
+        if "array_rng" in state:
+            self._array_rng.bit_generator.state = state["array_rng"]

@@ -20,7 +20,8 @@ def mix_table(
 ) -> str:
     """The seen, desired and kept shares side by side, a row for each class."""
     labels = list({**desired, **seen})
-    n_seen, n_kept = seen.total() or 1, kept.total() or 1
+    n_seen = seen.total() or 1
+    n_kept = kept.total() or 1
     rows = [["class", "seen %", "desired %", "kept %", "seen", "kept", ""]]
     for label in labels[:MOST_ROWS]:
         shares = seen[label] / n_seen, desired.get(label, 0), kept[label] / n_kept

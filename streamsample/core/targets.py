@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 
 from streamsample._utils.checks import check_number
-from streamsample.core.labels import Label, check_label
+from streamsample.core.labels import Label, as_label
 
 
 def as_shares(dist: Mapping[Label, float], name: str = "desired_dist") -> dict[Label, float]:
@@ -17,8 +17,8 @@ def as_shares(dist: Mapping[Label, float], name: str = "desired_dist") -> dict[L
     """
     if not isinstance(dist, Mapping):
         raise TypeError(f"{name} must map each class to its share, got {dist!r:.80}")
+    dist = {as_label(label): share for label, share in dist.items()}
     for label, share in dist.items():
-        check_label(label)
         check_number(share, f"the share of class {label!r} in {name}", at_least=0)
     total = math.fsum(dist.values())
     if total == 0:
@@ -47,11 +47,9 @@ def multiplied(count: float, largest: float, multiplier: float) -> float:
     return raised if raised < largest else largest
 
 
-def check_target(desired_dist: Mapping[Label, float] | None, multiplier: float | None) -> None:
-    """Refuse a target that is malformed or given twice."""
+def check_one_target(desired_dist: Mapping[Label, float] | None, multiplier: float | None) -> None:
+    """Refuse a target that is given twice, or a multiplier that would add to the imbalance."""
     if desired_dist is not None and multiplier is not None:
         raise ValueError("give desired_dist or multiplier, not both")
-    if desired_dist is not None:
-        as_shares(desired_dist)
     if multiplier is not None:
         check_number(multiplier, "multiplier", at_least=1)

@@ -48,7 +48,9 @@ class Comparison(Mapping[str, dict[str, Any]]):
         positive: Label,
         snapshot_every: int,
     ) -> None:
-        self._runs, self._classes, self._truth = runs, classes, truth
+        self._runs = runs
+        self._classes = classes
+        self._truth = truth
         self._snapshot_every = snapshot_every
         self._sizes = np.bincount(truth)
         # Tables and plots show one class; the ranking scores may average over all.
@@ -58,7 +60,8 @@ class Comparison(Mapping[str, dict[str, Any]]):
         self._rows = {name: self._score(run) for name, run in runs.items()}
 
     def _score(self, run: Run) -> dict[str, Any]:
-        truth, probas = self._truth, np.nan_to_num(run.probas)
+        truth = self._truth
+        probas = np.nan_to_num(run.probas)
         answered = probas.any(axis=1)
         right = answered & (probas.argmax(axis=1) == truth)
         recalls = np.bincount(truth, right) / self._sizes
@@ -115,7 +118,8 @@ class Comparison(Mapping[str, dict[str, Any]]):
 
         Like the other plots, it needs the ``plot`` extra and returns the matplotlib axes.
         """
-        ax, n_events = axes(ax), len(self._truth)
+        ax = axes(ax)
+        n_events = len(self._truth)
         windows = windows or int(np.clip(self._sizes.min() // 30, 1, 40))  # not too few for a share
         taken_at = np.append(np.arange(0, n_events + 1, self._snapshot_every), n_events)
         cuts = np.unique(np.linspace(0, len(taken_at) - 1, windows + 1).round().astype(int))
@@ -136,7 +140,8 @@ class Comparison(Mapping[str, dict[str, Any]]):
 
     def plot_precision_recall(self, ax: Any = None) -> Any:
         """Plot each model's precision against its recall, for the positive class."""
-        ax, lines = axes(ax), {}
+        ax = axes(ax)
+        lines = {}
         for name, run in self._runs.items():
             scores = np.nan_to_num(run.probas[:, self._shown])
             precision, recall, _ = metrics.precision_recall_curve(
@@ -148,13 +153,15 @@ class Comparison(Mapping[str, dict[str, Any]]):
 
     def plot_calibration(self, ax: Any = None) -> Any:
         """Plot how often the positive class came against its predicted probability, in log odds."""
-        ax, hits = axes(ax), self._truth == self._shown
+        ax = axes(ax)
+        hits = self._truth == self._shown
         edges = 1 / (1 + np.exp(-np.arange(-9.0, 6.0)))
         lines = {"perfect": ax.plot(edges, edges, ":", color="0.4")[0]}
         for name, run in self._runs.items():
             scores = np.nan_to_num(run.probas[:, self._shown])
             bins = np.searchsorted(edges, scores)
-            sizes, n_hits = np.bincount(bins), np.bincount(bins, hits)
+            sizes = np.bincount(bins)
+            n_hits = np.bincount(bins, hits)
             telling = (n_hits >= 3) & (n_hits < sizes)  # others are noise, or off the scale
             predicted = np.bincount(bins, scores)[telling] / sizes[telling]
             observed = n_hits[telling] / sizes[telling]

@@ -13,7 +13,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from streamsample._utils.checks import check_number
-from streamsample.core.labels import MAX_CLASSES, Label, check_label, unknown_label
+from streamsample.core.labels import Label, as_label, check_class_count, unknown_label
 from streamsample.evaluate.comparison import Comparison, Run
 from streamsample.evaluate.training import updates_of
 from streamsample.online.models import check_classifier
@@ -64,14 +64,20 @@ def compare(
     check_number(delay, "delay", at_least=0, whole=True)
     named = _named(models)
     classes: dict[Label, int] = {}
-    truth, waiting = array("i"), deque[tuple[Any, Label]]()
+    truth = array("i")
+    waiting: deque[tuple[Any, Label]] = deque()
     total = getattr(stream, "n_samples", None)  # river's data sets have no len
+    is_hidden = None if progress else True  # given None, tqdm looks for a terminal
     with ExitStack() as stack:
         entries = [
             _Entry(model, stack.enter_context(updates_of(model))) for model in named.values()
         ]
-        for x, y in tqdm(stream, total=total, unit=" events", disable=not progress or None):
-            truth.append(_code(classes, y))
+        for x, y in tqdm(stream, total=total, unit=" events", disable=is_hidden):
+            y = as_label(y)
+            if y not in classes:
+                check_class_count(len(classes) + 1)
+                classes[y] = len(classes)
+            truth.append(classes[y])
             waiting.append((dict(x) if delay and isinstance(x, dict) else x, y))
             due = waiting.popleft() if len(waiting) > delay else None
             for entry in entries:
@@ -108,21 +114,16 @@ def _named(models: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
     return dict(models)
 
 
-def _code(classes: dict[Label, int], label: Label) -> int:
-    check_label(label)
-    if label not in classes and len(classes) == MAX_CLASSES:
-        raise ValueError(f"the stream has more than {MAX_CLASSES:,} classes")
-    return classes.setdefault(label, len(classes))
-
-
 class _Entry:
     """One model, and what it has said and done so far."""
 
     def __init__(self, model: Any, updates: Any) -> None:
-        self.model, self.updates = model, updates
+        self.model = model
+        self.updates = updates
         self.learned: Counter[Label] = Counter()
         self.probas: dict[Label, array[float]] = {}
-        self.n_events, self.seconds = 0, 0.0
+        self.n_events = 0
+        self.seconds = 0.0
         self.trained: list[Counter[Label] | None] = []
 
     def predict(self, x: Any) -> None:

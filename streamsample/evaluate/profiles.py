@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from streamsample._utils.checks import check_number
@@ -116,12 +116,12 @@ def dolan_more(scores: Any) -> Profiles:
 
 
 def _columns(scores: Any) -> Mapping[Any, Any]:
-    if isinstance(
-        frame := nw.from_native(scores, eager_only=True, pass_through=True), nw.DataFrame
-    ):
+    frame = nw.from_native(scores, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
         return frame.to_dict(as_series=False)
     if not isinstance(scores, Mapping):
-        if (table := np.asarray(scores, object)).ndim != 2:
+        table = np.asarray(scores, object)
+        if table.ndim != 2:
             raise ValueError(
                 "scores needs a row for each data set and a column for each method, "
                 f"but has shape {table.shape}"

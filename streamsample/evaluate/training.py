@@ -13,7 +13,7 @@ from streamsample.core.labels import Label
 from streamsample.online.auto import AutoSampler
 from streamsample.online.bagging import ResampledBagging
 from streamsample.online.calibrated import Calibrated
-from streamsample.online.wrapper import SamplerWrapper, live_layers
+from streamsample.online.wrapper import Wrapper, live_layers
 
 Updates = Callable[[Counter[Label]], Counter[Label] | None]
 """From the events that a model was given, to its updates by class; None if they are unknown."""
@@ -25,7 +25,7 @@ _RIVER_SAMPLERS = imblearn.RandomUnderSampler, imblearn.RandomOverSampler, imble
 def updates_of(model: Any) -> Iterator[Updates]:
     """Watch a model's updates from now on."""
     outer = next(layer for layer in live_layers(model) if not isinstance(layer, Calibrated))
-    if isinstance(outer, AutoSampler | SamplerWrapper):
+    if isinstance(outer, Wrapper):
         before = _kept(outer)
         yield lambda given: _kept(outer) - before
     elif isinstance(outer, _RIVER_SAMPLERS):  # which keep their counts private
@@ -40,7 +40,7 @@ def updates_of(model: Any) -> Iterator[Updates]:
         yield Counter
 
 
-def _kept(model: AutoSampler | SamplerWrapper) -> Counter[Label]:
+def _kept(model: Wrapper) -> Counter[Label]:
     if isinstance(model, AutoSampler):
         _, *resampled = model.candidates.values()
         return sum(map(_kept, resampled), model.sampler.seen)
@@ -51,7 +51,8 @@ def _kept(model: AutoSampler | SamplerWrapper) -> Counter[Label]:
 class _Spy:
     def __init__(self, model: Any) -> None:
         self.model = model
-        self.predict_one, self.predict_proba_one = model.predict_one, model.predict_proba_one
+        self.predict_one = model.predict_one
+        self.predict_proba_one = model.predict_proba_one
         self.updates: Counter[Label] = Counter()
 
     def learn_one(self, x: Any, y: Label) -> None:

@@ -36,7 +36,9 @@ def whole_between(source: Any, partner: Any, fraction: Any) -> Any:
     dtype = getattr(source, "dtype", None)
     if dtype is not None:
         # Arithmetic modulo 2**64 holds the gap between any two integers of one numpy type.
-        source, partner, sign = source.astype("u8"), partner.astype("u8"), sign.astype("u8")
+        source = source.astype("u8")
+        partner = partner.astype("u8")
+        sign = sign.astype("u8")
     steps = fraction * ((partner - source) * sign + 1.0)
     if dtype is None:
         return source + sign * int(steps)

@@ -25,17 +25,18 @@ class Points:
         """Points with the fuller columns of `sparse` made dense. It has no duplicate entries."""
         columns, place, filled = np.unique(sparse.indices, return_inverse=True, return_counts=True)
         full = filled >= (0 if len(columns) <= 64 else _DENSE_SHARE * len(dense))
-        moves, values = full[place], sparse.data.astype(float)
+        moves = full[place]
+        values = sparse.data.astype(float)
         wider = np.zeros((len(dense), dense.shape[1] + np.count_nonzero(full)))
         wider[:, : dense.shape[1]] = dense
         owners = np.arange(len(dense)).repeat(np.diff(sparse.indptr))
-        wider[owners[moves], (dense.shape[1] - 1 + full.cumsum())[place[moves]]] = values[moves]
+        dense_column = dense.shape[1] - 1 + full.cumsum()
+        wider[owners[moves], dense_column[place[moves]]] = values[moves]
         if full.all():
             return cls(wider)
         starts = np.searchsorted(owners[~moves], np.arange(len(dense) + 1))
-        return cls(
-            wider, csr_array((values[~moves], place[~moves], starts), (len(dense), len(full)))
-        )
+        rest = csr_array((values[~moves], place[~moves], starts), (len(dense), len(full)))
+        return cls(wider, rest)
 
     def __len__(self) -> int:
         return len(self.dense)
@@ -52,7 +53,8 @@ def squared_distances(
     width = left.dense.shape[1] + 1
 
     def measure(span: slice) -> None:
-        ours, theirs = left[left_rows[span]], right[right_rows[span]]
+        ours = left[left_rows[span]]
+        theirs = right[right_rows[span]]
         gaps = np.subtract(ours.dense, theirs.dense, dtype=float)
         distances[span] = np.einsum("ij,ij->i", gaps, gaps)
         if ours.sparse is not None:

@@ -1,4 +1,21 @@
-"""Exact Euclidean neighbours."""
+"""Exact k-NN search by Euclidean distance.
+
+Four strategies give the same neighbours, and differ only in their cost:
+
+- A *scan* measures every pair in double precision. It is for small inputs, and the last resort.
+- A *k-d tree* (Bentley 1975) wins in few dimensions.
+- *Passes* take each query's nearest reference k + 1 times from one matrix product in single
+  precision. They suit few references and a small k, as in SMOTE on a rare class.
+- A *screen* narrows a matrix product down to a few candidates, and measures only those exactly.
+
+A matrix product is many times quicker than differences, but it rounds. `products` bounds its
+error, so the last two strategies know which answers they can be sure of. The queries that remain go
+on to a screen in double precision, and then to a tree or a scan. That keeps the search exact even
+on data offset by 1e9, where a product alone is not.
+
+The numbers in this package only choose among strategies and sizes. They were timed on one machine,
+and no result depends on them, except in which of two equally near points is taken.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +33,11 @@ from streamsample.neighbors.screening import Screen
 Answers: TypeAlias = tuple[np.ndarray, np.ndarray]
 """A mask of the queries that were answered, and their neighbours."""
 
+MOST_OF_ALL = 0.6  # for more of the points, search all: then each distance serves twice
+_WORTH_DEDUPLICATING = 2_000  # points
+_SCAN_SIZE = 2**18  # operations that are not worth a cleverer search, and distances in a strip
+_LOW_BITS = 2**32 - 1  # two positions share an integer, since one sort is quicker than `lexsort`
+
 
 def neighbours(points: Points, k: int, rows: np.ndarray | None = None) -> np.ndarray:
     """The `k` nearest other points of each of `rows` (default: all), in order of position.
@@ -26,13 +48,18 @@ def neighbours(points: Points, k: int, rows: np.ndarray | None = None) -> np.nda
     >>> neighbours(Points(np.array([[0.0], [1.0], [3.0], [7.0]])), k=2).tolist()
     [[1, 2], [0, 2], [0, 1], [1, 2]]
     """
-    if rows is not None and len(rows) > 0.6 * len(points):
-        return neighbours(points, k)[rows]  # among all points, each distance serves twice
-    found = nearest(points, points if rows is None else points[rows], int(k) + 1)
-    own = found == (np.arange(len(points)) if rows is None else rows)[:, None]
-    if np.count_nonzero(own) < len(own):
-        own[~own.any(axis=1), -1] = True  # crowded out by its own duplicates
-    return found[~own].reshape(len(found), found.shape[1] - 1)
+    if rows is None:
+        queries = points
+        rows = np.arange(len(points))
+    elif len(rows) > MOST_OF_ALL * len(points):
+        return neighbours(points, k)[rows]
+    else:
+        queries = points[rows]
+    found = nearest(points, queries, int(k) + 1)
+    is_itself = found == rows[:, None]
+    if np.count_nonzero(is_itself) < len(found):
+        is_itself[~is_itself.any(axis=1), -1] = True  # its own duplicates have crowded it out
+    return found[~is_itself].reshape(len(found), found.shape[1] - 1)
 
 
 def nearest(references: Points, queries: Points, k: int) -> np.ndarray:
@@ -40,15 +67,16 @@ def nearest(references: Points, queries: Points, k: int) -> np.ndarray:
     k = int(k)  # a numpy integer could overflow in the estimates of cost
     if k >= len(references) or not len(queries):
         return np.tile(np.arange(min(k, len(references))), (len(queries), 1))
-    if min(len(references), len(queries)) > 2000:
-        stand_in = _stand_ins(references, k)
-        needed = stand_in == np.arange(len(references))
-        if not needed.all():
-            rows, fewer = np.flatnonzero(needed), references[needed]
-            if queries is references:
-                return rows[_search(fewer, fewer, k)][np.searchsorted(rows, stand_in)]
-            return rows[_search(fewer, queries, k)]
-    return _search(references, queries, k)
+    if min(len(references), len(queries)) <= _WORTH_DEDUPLICATING:
+        return _search(references, queries, k)
+    representative = _representatives(references, k)
+    rows = np.flatnonzero(representative == np.arange(len(references)))
+    if len(rows) == len(references):
+        return _search(references, queries, k)
+    fewer = references[rows]
+    if queries is references:
+        return rows[_search(fewer, fewer, k)][np.searchsorted(rows, representative)]
+    return rows[_search(fewer, queries, k)]
 
 
 def _search(references: Points, queries: Points, k: int) -> np.ndarray:
@@ -56,74 +84,60 @@ def _search(references: Points, queries: Points, k: int) -> np.ndarray:
         return _by_scan(references, queries, k)
     if tree_is_faster(references, queries, k):
         return _by_tree(references, queries, k)
+
+    width = references.dense.shape[1]
+    suits_passes = len(references) <= 512 and k <= 12 and width <= 100
+    attempts = [(_by_passes if suits_passes else _by_screen, np.float32), (_by_screen, np.float64)]
     found = np.empty((len(queries), k), np.intp)
-    left = np.arange(len(queries))
-    # Each attempt answers the queries that it can be sure of, and leaves the rest to the next.
-    few = len(references) <= 512 and k <= 12 and references.dense.shape[1] <= 100
-    for attempt, dtype in (_by_passes if few else _by_screen, np.float32), (_by_screen, np.float64):
-        if _is_small(references, queries):
-            break
-        answered, chosen = attempt(references, queries, k, dtype)
-        found[left[answered]] = chosen
+    unanswered = np.arange(len(queries))
+    for attempt, precision in attempts:
+        answered, chosen = attempt(references, queries, k, precision)
+        found[unanswered[answered]] = chosen
         if answered.all():
             return found
-        left, queries = left[~answered], queries[~answered]
-    fits_tree = references.sparse is None and references.dense.shape[1] > 0
-    scan = not fits_tree or _is_small(references, queries)
-    found[left] = (_by_scan if scan else _by_tree)(references, queries, k)
+        unanswered = unanswered[~answered]
+        queries = queries[~answered]
+        if _is_small(references, queries):
+            break
+
+    fits_tree = references.sparse is None and width > 0
+    last_resort = _by_tree if fits_tree and not _is_small(references, queries) else _by_scan
+    found[unanswered] = last_resort(references, queries, k)
     return found
 
 
 def _is_small(references: Points, queries: Points) -> bool:
-    return len(references) * len(queries) * (references.dense.shape[1] + 12) < 2**18
-
-
-def _by_passes(references: Points, queries: Points, k: int, dtype: type) -> Answers:
-    """Take the nearest k + 1 times. The first k stand if the last is surely farther."""
-    products = Products(references, queries, dtype)
-    if products.overflows():
-        return np.zeros(len(queries), bool), np.empty((0, k), np.intp)
-    places, squares = products.extremes(k + 1)
-    kth, beyond = np.maximum(squares[-2:], 0)
-    answered = beyond > kth + 2 * products.error(kth, slice(None))
-    return answered, np.sort(places[:k].T[answered])
+    operations_per_pair = references.dense.shape[1] + 12
+    return len(references) * len(queries) * operations_per_pair < _SCAN_SIZE
 
 
 def tree_is_faster(references: Points, queries: Points, k: int) -> bool:
-    """Compare rough costs in nanoseconds. A tree's search grows with each added dimension."""
-    (size, width), count = references.dense.shape, len(queries)
+    """Compare rough costs, in nanoseconds."""
+    n_references, width = references.dense.shape
     if references.sparse is not None or not 0 < width <= 12:
         return False
-    by_tree = 200 * size + 25 * (k + 4) * 1.7**width * count
-    return by_tree < 30 * size + 0.33 * size * count + 50 * k * count
+    tree_building = 200 * n_references
+    tree_query = 25 * (k + 4) * 1.7**width  # each dimension adds leaves to visit
+    product_building = 30 * n_references
+    product_query = 0.33 * n_references + 50 * k
+    by_tree = tree_building + tree_query * len(queries)
+    return by_tree < product_building + product_query * len(queries)
 
 
-def _by_screen(references: Points, queries: Points, k: int, dtype: type) -> Answers:
-    """Screen for candidates, and measure them exactly where there are more than `k`."""
-    screen = Screen(references, queries, k, dtype)
-    if screen.overflows():
-        return np.zeros(len(queries), bool), np.empty((0, k), np.intp)
-    query, reference = screen.candidates()
-    pairs = np.sort(query << 32 | reference)
-    query, reference = pairs >> 32, pairs & (2**32 - 1)
-    counts = np.bincount(query, minlength=len(queries))
-    if counts.max() > k:
-        doubtful = np.flatnonzero(counts[query] > k)
-        distances = squared_distances(queries, query[doubtful], references, reference[doubtful])
-        reference = np.delete(reference, doubtful[~_least(distances, counts[counts > k], k)])
-    return counts > 0, reference.reshape(-1, k)
+def _by_scan(references: Points, queries: Points, k: int) -> np.ndarray:
+    strips = spans(len(queries), _SCAN_SIZE // len(references))
+    if references.sparse is not None:
+        lengths = squared_norms(references.sparse)
+        columns = references.sparse.T.tocsr()
 
+    def search(strip: slice) -> np.ndarray:
+        some = queries if len(strips) == 1 else queries[strip]
+        distances = cdist(some.dense, references.dense, "sqeuclidean")
+        if some.sparse is not None:  # a query's own length adds alike to all its distances
+            distances += lengths - 2 * (some.sparse @ columns).toarray()
+        return np.sort(distances.argpartition(k - 1)[:, :k])
 
-def _least(values: np.ndarray, lengths: np.ndarray, k: int) -> np.ndarray:
-    """A mask of the `k` least values in each run of these `lengths`. Ties go to the first."""
-    run, starts = np.arange(len(lengths)).repeat(lengths), lengths.cumsum() - lengths
-    order = values.argsort()
-    ranks = np.sort(run[order] << 32 | np.arange(len(order)))  # several times faster than lexsort
-    kth = values[order[ranks[starts + k - 1] & (2**32 - 1)]][run]
-    below, tied = values < kth, values == kth
-    ties_before = tied.cumsum() - tied
-    room = k - np.add.reduceat(below, starts, dtype=np.intp) + ties_before[starts]
-    return below | (tied & (ties_before < room[run]))
+    return np.concatenate(run_jobs(search, strips, threaded=len(strips) > 1))
 
 
 def _by_tree(references: Points, queries: Points, k: int) -> np.ndarray:
@@ -134,46 +148,84 @@ def _by_tree(references: Points, queries: Points, k: int) -> np.ndarray:
 
     def search(span: slice) -> None:
         rows = order[span]
-        found[rows] = np.sort(tree.query(queries.dense[rows], k)[1].reshape(-1, k), axis=1)
+        _, chosen = tree.query(queries.dense[rows], k)
+        found[rows] = np.sort(chosen.reshape(-1, k), axis=1)
 
     step = min(max(len(queries) // 8, 256), 4096)
     run_jobs(search, spans(len(queries), step), threaded=len(queries) > 512)
     return found
 
 
-def _by_scan(references: Points, queries: Points, k: int) -> np.ndarray:
-    """For few points, or for queries with so many near ties that no screen narrows them down."""
-    if references.sparse is not None:
-        lengths, columns = squared_norms(references.sparse), references.sparse.T.tocsr()
-
-    def search(strip: slice) -> np.ndarray:
-        some = queries if len(strips) == 1 else queries[strip]
-        distances = cdist(some.dense, references.dense, "sqeuclidean")
-        if some.sparse is not None:
-            distances += lengths - 2 * (some.sparse @ columns).toarray()
-        return np.sort(distances.argpartition(k - 1)[:, :k])
-
-    strips = spans(len(queries), 2**18 // len(references))
-    return np.concatenate(run_jobs(search, strips, threaded=len(strips) > 1))
+def _by_passes(references: Points, queries: Points, k: int, precision: type) -> Answers:
+    """The first k stand if the next is farther by more than rounding can explain."""
+    products = Products(references, queries, precision)
+    if products.overflows():
+        return _no_answers(queries, k)
+    places, squares = products.extremes(k + 1)
+    kth, beyond = np.maximum(squares[-2:], 0)
+    answered = beyond > kth + 2 * products.error(kth, slice(None))
+    return answered, np.sort(places[:k].T[answered])
 
 
-def _stand_ins(points: Points, k: int) -> np.ndarray:
+def _by_screen(references: Points, queries: Points, k: int, precision: type) -> Answers:
+    """Screen for candidates, and measure them exactly where a query has more than `k`."""
+    screen = Screen(references, queries, k, precision)
+    if screen.overflows():
+        return _no_answers(queries, k)
+    query, reference = screen.candidates()
+    pairs = np.sort(query << 32 | reference)
+    query = pairs >> 32
+    reference = pairs & _LOW_BITS
+    n_candidates = np.bincount(query, minlength=len(queries))
+    if n_candidates.max() > k:
+        doubtful = np.flatnonzero(n_candidates[query] > k)
+        distances = squared_distances(queries, query[doubtful], references, reference[doubtful])
+        is_near = _least_in_runs(distances, n_candidates[n_candidates > k], k)
+        reference = np.delete(reference, doubtful[~is_near])
+    return n_candidates > 0, reference.reshape(-1, k)
+
+
+def _no_answers(queries: Points, k: int) -> Answers:
+    return np.zeros(len(queries), bool), np.empty((0, k), np.intp)
+
+
+def _least_in_runs(values: np.ndarray, lengths: np.ndarray, k: int) -> np.ndarray:
+    """A mask of the `k` least values in each run of these `lengths`. Ties go to the first.
+
+    >>> _least_in_runs(np.array([3, 1, 2, 5, 5, 5]), np.array([3, 3]), k=2).astype(int).tolist()
+    [0, 1, 1, 1, 1, 0]
+    """
+    run = np.arange(len(lengths)).repeat(lengths)
+    starts = lengths.cumsum() - lengths
+    by_value = values.argsort()
+    by_run_then_value = np.sort(run[by_value] << 32 | np.arange(len(values))) & _LOW_BITS
+    kth = values[by_value[by_run_then_value[starts + k - 1]]][run]
+    is_below = values < kth
+    is_tied = values == kth
+    ties_before = is_tied.cumsum() - is_tied
+    room_for_ties = k - np.add.reduceat(is_below, starts, dtype=np.intp)
+    return is_below | (is_tied & (ties_before < (ties_before[starts] + room_for_ties)[run]))
+
+
+def _representatives(points: Points, k: int) -> np.ndarray:
     """Each point's own position, or that of its first duplicate if `k` of them come before it.
 
     No search needs more than `k` copies of a point, and thousands of them make it quadratic.
+    Duplicates are found by sorting on a random projection.
     """
     rng = np.random.default_rng(0)
     keys = np.einsum("ij,j->i", points.dense, rng.random(points.dense.shape[1]))
     if points.sparse is not None:
         keys += points.sparse @ rng.random(points.sparse.shape[1])
-    stand_in = np.arange(len(points))
-    ordered = np.sort(keys)
-    surplus = np.flatnonzero(ordered[k:] == ordered[:-k]) + k
+    representative = np.arange(len(points))
+    sorted_keys = np.sort(keys)
+    surplus = np.flatnonzero(sorted_keys[k:] == sorted_keys[:-k]) + k
     if len(surplus):
         order = np.argsort(keys, kind="stable")
-        rows, starts = order[surplus], np.searchsorted(ordered, ordered[surplus])
-        same = np.ones(len(rows), bool)
+        rows = order[surplus]
+        firsts = np.searchsorted(sorted_keys, sorted_keys[surplus])
+        is_duplicate = np.ones(len(rows), bool)
         for copy in range(k):  # equal keys only suggest equal points
-            same &= squared_distances(points, rows, points, order[starts + copy]) == 0
-        stand_in[rows[same]] = order[starts[same]]
-    return stand_in
+            is_duplicate &= squared_distances(points, rows, points, order[firsts + copy]) == 0
+        representative[rows[is_duplicate]] = order[firsts[is_duplicate]]
+    return representative

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
-from streamsample._utils.seeds import generator
+from streamsample._utils.seeds import seeded_random
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
 from streamsample.online.calibrating import Calibrating
-from streamsample.online.models import check_classifier, fresh_copies
-from streamsample.online.odds import normalised
+from streamsample.online.calibrator import Calibrator, normalised
 from streamsample.online.random import RandomUnderSampler
 from streamsample.online.replay import ReplayOverSampler
-from streamsample.online.wrapper import Target
+
+LEAST_SCORED = 0.5  # more than `Calibrated`, as there are four models to weigh
 
 
 @stored_as("auto_sampler")
@@ -28,7 +29,7 @@ class AutoSampler(Calibrating):
     Parameters
     ----------
     classifier
-        A river classifier or pipeline, of which each candidate gets a fresh clone.
+        A river classifier or pipeline. Each candidate gets a copy, with what it has learned.
     seed
         Makes the training repeatable.
     desired_dist
@@ -52,10 +53,6 @@ class AutoSampler(Calibrating):
     (['none', 'replay', 'under', 'under x3'], 1.0)
     """
 
-    desired_dist = Target()
-    _scored_per_rare = 50.0
-    _most_scored = 0.5
-
     def __init__(
         self,
         classifier: Any,
@@ -63,36 +60,39 @@ class AutoSampler(Calibrating):
         *,
         desired_dist: Mapping[Label, float] | None = None,
     ) -> None:
-        check_classifier(classifier)
-        self.classifier = classifier
-        self._target = {"desired_dist": desired_dist}
-        self.sampler = StreamSampler(desired_dist, seed=0)
-        plain, light, full, replayed = fresh_copies(classifier, 4)
-        seeds = generator(seed).sample(range(2**32), 3)
+        super().__init__(classifier, StreamSampler(desired_dist, seed=0))
+        self.seed = seed
+        seeds = seeded_random(seed, "candidates").sample(range(2**32), 3)
         self.candidates = {
-            "none": plain,
-            "under x3": RandomUnderSampler(light, seed=seeds[0], multiplier=3),
-            "under": RandomUnderSampler(full, seed=seeds[1]),
-            "replay": ReplayOverSampler(replayed, seed=seeds[2]),
+            "none": deepcopy(classifier),
+            "under x3": RandomUnderSampler(deepcopy(classifier), seed=seeds[0], multiplier=3),
+            "under": RandomUnderSampler(deepcopy(classifier), seed=seeds[1]),
+            "replay": ReplayOverSampler(deepcopy(classifier), seed=seeds[2]),
         }
-        _, *resampled = models = list(self.candidates.values())
-        self._start(models, [None, *(model.sampler for model in resampled)], seed)
+        self._calibrator = Calibrator(len(self.candidates), LEAST_SCORED, seed)
+        self._connect()
+
+    def _parts(self) -> list[tuple[Any, StreamSampler | None]]:
+        plain, *resampled = self.candidates.values()
+        return [(plain, None), *((model, model.sampler) for model in resampled)]
 
     @property
     def _trained_models(self) -> list[Any]:
-        return self._scorers
+        plain, *resampled = self.candidates.values()
+        return [plain, *(model.classifier for model in resampled)]
 
     @property
     def trust(self) -> dict[str, float]:
         """Each candidate's part in the prediction now, the largest first. They sum to 1."""
-        influences = [odds.influence() for odds in self._odds.by_class.values()]
-        parts = [max(sum(column), 0.0) for column in zip(*influences, strict=True)]
-        trust = normalised(
-            dict(zip(self.candidates, parts if any(parts) else [1] * 4, strict=True))
-        )
+        influences = [platt.influence() for platt in self._calibrator.by_class.values()]
+        parts = [max(sum(by_class), 0.0) for by_class in zip(*influences, strict=True)]
+        if not any(parts):
+            parts = [1.0] * len(self.candidates)
+        trust = normalised(dict(zip(self.candidates, parts, strict=True)))
         return dict(sorted(trust.items(), key=lambda item: -item[1]))
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The probability of each class in the real stream, or under `desired_dist` if given."""
-        proba = self._real_proba(self._score(x, kwargs))
-        return proba if self._target["desired_dist"] is None else self._shifted(proba)
+        real = self._real_proba(self._score(x, kwargs))
+        is_shifted = self.sampler.controller.target.shares is not None
+        return self._under_desired_mix(real) if is_shifted else real

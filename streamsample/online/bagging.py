@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any, ClassVar, Literal
 
 import numpy as np
+from river import base
 
 from streamsample._utils.checks import check_number
-from streamsample._utils.seeds import generator
+from streamsample._utils.seeds import seeded_random
 from streamsample._utils.state import stored_as
-from streamsample.core.labels import Label
+from streamsample.core.labels import Label, as_label
 from streamsample.core.sampler import MAX_REPEATS, MEMORY, StreamSampler
-from streamsample.online.models import accepted, fresh_copies
-from streamsample.online.wrapper import SamplerWrapper
+from streamsample.online.models import accepted, copier
+from streamsample.online.wrapper import Fixed, Wrapper
 
 
 @stored_as("resampled_bagging")
-class ResampledBagging(SamplerWrapper):
+class ResampledBagging(Wrapper, base.Ensemble):
     """An ensemble whose members each train on their own random resampling of the stream.
 
     These are OOB and UOB of Wang, Minku and Yao (2015), for any number of classes and any mix:
@@ -27,7 +29,7 @@ class ResampledBagging(SamplerWrapper):
     Parameters
     ----------
     classifier
-        A river classifier or pipeline, of which each member is a fresh clone.
+        A river classifier or pipeline, of which each member is a copy, with what it has learned.
     desired_dist, seed, multiplier, memory, max_repeats
         As for `StreamSampler`. The default is equal shares.
     method
@@ -52,6 +54,11 @@ class ResampledBagging(SamplerWrapper):
     True
     """
 
+    n_models: Any = Fixed()
+    predict_one = base.Classifier.predict_one
+    # river's ensembles are lists, which have no hash.
+    __hash__: ClassVar[Any] = object.__hash__
+
     def __init__(
         self,
         classifier: Any,
@@ -67,37 +74,38 @@ class ResampledBagging(SamplerWrapper):
         check_number(n_models, "n_models", at_least=1, whole=True)
         if method not in ("over", "under"):
             raise ValueError(f"method must be 'over' or 'under', got {method!r}")
-        options = {"method": method, "seed": seed, "memory": memory, "max_repeats": max_repeats}
-        super().__init__(classifier, StreamSampler, desired_dist, multiplier, **options)
-        self.n_models, self.max_repeats = n_models, max_repeats
-        self.models = fresh_copies(classifier, n_models)
-        self._rng = np.random.default_rng(generator(seed).getrandbits(64))
+        sampler = StreamSampler(
+            desired_dist,
+            method=method,
+            seed=seed,
+            multiplier=multiplier,
+            memory=memory,
+            max_repeats=max_repeats,
+        )
+        super().__init__(classifier, sampler)
+        self.n_models = n_models
+        self.data = [deepcopy(classifier) for _ in range(n_models)]  # river calls them `models`
+        self._rng = np.random.default_rng(seeded_random(seed, "bagging").getrandbits(64))
 
     @property
     def _trained_models(self) -> list[Any]:
         return self.models
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.models)
-
-    def __len__(self) -> int:
-        return len(self.models)
-
     def learn_one(self, x: Any, y: Label, **kwargs: Any) -> None:
         """Train each member on the event as many times as it draws."""
-        repeats, rate = self.sampler.draw(y), self.sampler.rate(y)
-        # Above 1 the draw is the rate in whole events, with the care that a class's first need.
-        draws = self._rng.poisson(rate if rate < 1 else repeats, self.n_models).tolist()
-        if kwargs:
-            kwargs = accepted(self.classifier, "learn_one", kwargs)
+        self.sampler.draw(y)
+        y = as_label(y)
+        kwargs = accepted(self.classifier, "learn_one", kwargs)
+        draws = self._rng.poisson(self.sampler.rate(y), self.n_models).tolist()
+        most = self.sampler.controller.max_repeats
+        copy = copier(x)
         for model, count in zip(self.models, draws, strict=True):
-            for _ in range(min(count, self.max_repeats)):
-                model.learn_one(x, y, **kwargs)
+            for _ in range(count if count < most else most):
+                model.learn_one(copy(x), y, **kwargs)
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The mean of the members' probabilities, which hold for the desired mix."""
-        if kwargs:
-            kwargs = accepted(self.classifier, "predict_proba_one", kwargs)
+        kwargs = accepted(self.classifier, "predict_proba_one", kwargs)
         votes: dict[Label, float] = {}
         for model in self.models:
             for label, proba in model.predict_proba_one(x, **kwargs).items():

@@ -3,19 +3,13 @@
 from __future__ import annotations
 
 import random
-from copy import copy
 from math import floor
 from typing import Any
 
 from streamsample._utils.state import stored_as
 
-Event = tuple[Any, dict[str, Any]]
+StoredEvent = tuple[Any, dict[str, Any]]
 """The features and the keywords of one call to `learn_one`."""
-
-
-def snapshot(x: Any, keywords: dict[str, Any]) -> Event:
-    """An event that the caller can no longer change."""
-    return dict(x) if isinstance(x, dict) else copy(x), keywords
 
 
 @stored_as("recent_events")
@@ -24,15 +18,15 @@ class RecentEvents:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.events: list[Event] = []
+        self.events: list[StoredEvent] = []
         self.added = 0
 
-    def add(self, event: Event) -> None:
+    def add(self, event: StoredEvent) -> None:
         if self.added < self.size:
             self.events.append(event)
         else:
             self.events[self.added % self.size] = event
         self.added += 1
 
-    def pick(self, rng: random.Random) -> Event:
+    def pick(self, rng: random.Random) -> StoredEvent:
         return self.events[floor(rng.random() * len(self.events))]

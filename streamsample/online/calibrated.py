@@ -8,17 +8,22 @@ from typing import Any
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
-from streamsample.online.calibrating import COUNTING_MEMORY, Calibrating
-from streamsample.online.models import check_classifier
-from streamsample.online.odds import Proba
-from streamsample.online.wrapper import SamplerWrapper, live_layers
+from streamsample.online.calibrating import Calibrating
+from streamsample.online.calibrator import Calibrator
+from streamsample.online.models import binary_name, check_classifier
+from streamsample.online.platt import Proba
+from streamsample.online.random import RandomUnderSampler
+from streamsample.online.wrapper import Wrapper, live_layers
+
+# Of a common class's events. Scoring all gains 0.003 of average precision, in over twice the time.
+LEAST_SCORED = 0.2
 
 
 @stored_as("calibrated")
 class Calibrated(Calibrating):
     """Gives probabilities for the real stream, whatever mix the model inside trains on.
 
-    It starts from the rates that the sampler applies, and learns the rest online from events
+    It starts from the mix that the model trains on, and learns the rest online from events
     that the model has not yet seen: a sample of the stream, weighted towards the rare classes.
     `predict_one` is the most probable class, which is seldom the rare one;
     `predict_balanced_one` is the wrapped model's own decision.
@@ -51,32 +56,41 @@ class Calibrated(Calibrating):
     (0.07, 0.07)
     """
 
-    _scored_per_rare = 20.0
-    _most_scored = 0.2
-
     def __init__(self, model: Any, seed: int | None = None) -> None:
         check_classifier(model, "model")
-        inside = list(live_layers(model))
-        if twice := next((m for m in inside if isinstance(m, Calibrating)), None):
-            raise ValueError(f"{type(twice).__name__} is calibrated already; use it as it is")
-        wrapper = next((m for m in inside if isinstance(m, SamplerWrapper)), None)
+        for layer in live_layers(model):
+            if isinstance(layer, Calibrating):
+                raise ValueError(f"{type(layer).__name__} is calibrated already; use it as it is")
         self.model = model
-        self.sampler = getattr(wrapper, "sampler", StreamSampler(seed=0, memory=COUNTING_MEMORY))
-        inherited = getattr(wrapper, "seed", 0) if seed is None else seed
-        self._start([model], [None if wrapper is None else self.sampler], inherited)
         self.seed = seed
+        self.sampler = _sampler_in(model) or StreamSampler(seed=0)
+        if name := binary_name(model):
+            self.sampler.controller.serve_binary(name)
+        if seed is None:
+            seed = self.sampler.options["seed"]
+        self._calibrator = Calibrator(1, LEAST_SCORED, seed)
+        self._connect()
+        if self.sampler.recent:  # the model inside is trained already, or the mix is known
+            self._calibrator.priors.start_from(self.sampler.controller, self._trainings)
+            self._calibrator.refresh(self.sampler.controller, self._trainings)
 
     @property
     def _wrapped_model(self) -> Any:
         return self.model
 
+    def _parts(self) -> list[tuple[Any, StreamSampler | None]]:
+        return [(self.model, _sampler_in(self.model))]
+
     def _balanced_proba(self, probas: list[Proba], real: dict[Label, float]) -> Proba:
-        resampled = not self._counts_itself or self._stands_for
-        return probas[0] if resampled else self._shifted(real)
+        is_resampled = not self._counts_itself or self._calibrator.priors.extra_weights
+        return probas[0] if is_resampled else self._under_desired_mix(real)
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
-        from streamsample.online.random import RandomUnderSampler
-
         for params in RandomUnderSampler._unit_test_params():
             yield {"model": RandomUnderSampler(**params)}
+
+
+def _sampler_in(model: Any) -> StreamSampler | None:
+    wrappers = (layer for layer in live_layers(model) if isinstance(layer, Wrapper))
+    return next((wrapper.sampler for wrapper in wrappers), None)

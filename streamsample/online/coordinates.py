@@ -10,7 +10,7 @@ import numpy as np
 
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import is_missing
-from streamsample.online.buffer import Event, RecentEvents
+from streamsample.online.buffer import RecentEvents, StoredEvent
 
 LARGEST_NUMBER = 1e150  # its square is still a float
 SAMPLE_SIZE = 256
@@ -37,19 +37,29 @@ class RecentPoints(RecentEvents):
         self.not_floats: set[Hashable] = set()  # the columns that have held anything else
         self.rows: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # columns and values, by slot
 
-    def add(self, event: Event) -> None:
+    def add(self, event: StoredEvent) -> None:
         self.rows.pop(self.added % self.size, None)
         super().add(event)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"rows": list(self.rows)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.rows = {slot: self._encode(self.events[slot][0]) for slot in state["rows"]}
 
     def coordinates(self) -> Coordinates:
         slots = range(len(self.events))
         if len(self.columns) > 128 + 4 * sum(len(row[0]) for row in self.rows.values()):
             # Most columns are of keys that have left.
-            self.columns, self.rows, self.not_floats = {}, {}, set()
+            self.columns = {}
+            self.not_floats = set()
+            self.rows = {}
         for slot in sorted(slots - self.rows.keys()):
             self.rows[slot] = self._encode(self.events[slot][0])
         column_parts, value_parts = zip(*map(self.rows.__getitem__, slots), strict=True)
-        columns, values = np.concatenate(column_parts), np.concatenate(value_parts)
+        columns = np.concatenate(column_parts)
+        values = np.concatenate(value_parts)
         width = len(self.columns)
         present = np.maximum(np.bincount(columns, minlength=width), 1)
         # A key that most events have is missing when it is not there; any other key is 0.
@@ -66,7 +76,8 @@ class RecentPoints(RecentEvents):
                 if not is_number(value):
                     if not _is_category(value):
                         continue
-                    key, value = (key, value), 1
+                    key = (key, value)  # one-hot
+                    value = 1
                 self.not_floats.add(key)
             if -LARGEST_NUMBER < value < LARGEST_NUMBER:
                 coordinates[key] = value
@@ -87,8 +98,11 @@ class StreamSample(RecentPoints):
         self._spreads: dict[Hashable, float] = {}
         self._measured_at = 0
 
-    def add(self, event: Event) -> None:
-        super().add(event)
+    def offer(self, event: StoredEvent) -> None:
+        if self.skips:
+            self.skips -= 1
+            return
+        self.add(event)
         self.skips = SAMPLE_STRIDE * self.added // (self.added + SAMPLE_SIZE)
 
     def spreads(self) -> dict[Hashable, float]:

@@ -5,15 +5,25 @@ from __future__ import annotations
 from collections.abc import Mapping, Sized
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.stable.v2.dependencies import (
+    is_into_dataframe,
+    is_into_series,
+    is_pandas_like_dataframe,
+    is_pandas_like_series,
+    is_polars_dataframe,
+    is_polars_series,
+)
 
 
 def check_batch(X: Any, y: Any, keywords: Mapping[str, Any]) -> None:
     """Refuse a batch that a river model could not take."""
-    if not (hasattr(type(X), "columns") and isinstance(X, Sized) and hasattr(y, "to_numpy")):
-        kinds = f"{type(X).__name__} and {type(y).__name__}"
-        raise TypeError(f"learn_many takes a data frame and a series in memory, got {kinds}")
+    if not (is_into_dataframe(X) or is_into_series(X)) or not is_into_series(y):
+        raise TypeError(
+            "learn_many takes a data frame, or a series of texts, and a series of labels, all in "
+            f"memory; got {type(X).__name__} and {type(y).__name__}"
+        )
     for name, values in {"y": y, **keywords}.items():
         if isinstance(values, Sized) and len(values) != len(X):
             raise ValueError(f"X has {len(X):,} rows, but {name} has {len(values):,}")
@@ -26,16 +36,16 @@ def take(values: Any, rows: np.ndarray) -> Any:
     """
     if not hasattr(values, "__len__"):
         return values
-    if hasattr(values, "reset_index"):  # pandas, where river would align on a repeated index
-        return values.take(rows).reset_index(drop=True)
+    if is_pandas_like_dataframe(values) or is_pandas_like_series(values):
+        return values.take(rows).reset_index(drop=True)  # river would align on a repeated index
+    if is_polars_dataframe(values) or is_polars_series(values):
+        return values[rows]
     if hasattr(values, "take"):  # Arrow and numpy
         return values.take(rows)
-    if hasattr(values, "gather_every"):  # polars
-        return values[rows]
     return np.asarray(values)[rows]
 
 
 def series_like(X: Any, values: np.ndarray) -> Any:
     """A series in the library of `X`."""
-    backend = nw.from_native(X, eager_only=True).implementation
+    backend = nw.from_native(X, eager_only=True, allow_series=True).implementation
     return nw.new_series("", values, backend=backend).to_native()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator
+from copy import copy
 from typing import Any
 
 from river import base
@@ -25,7 +26,8 @@ def check_classifier(model: object, name: str = "classifier") -> None:
     """Refuse what is not a river classifier, or a pipeline that ends in one."""
     if isinstance(model, type) or not hasattr(model, "learn_one"):
         raise TypeError(f"{name} must be a river classifier or pipeline, got {model!r:.80}")
-    if isinstance(final := final_step(model), _NOT_CLASSIFIERS):
+    final = final_step(model)
+    if isinstance(final, _NOT_CLASSIFIERS):
         raise TypeError(f"{name} must be a classifier, but {type(final).__name__} is not one")
 
 
@@ -36,14 +38,32 @@ def final_step(model: Any) -> Any:
 
 def layers(model: Any) -> Iterator[Any]:
     """The model and those inside it, outermost first, through pipelines and wrappers."""
-    yield (model := final_step(model))
+    model = final_step(model)
+    yield model
     if isinstance(model, base.Wrapper):
         yield from layers(model._wrapped_model)
 
 
-def fresh_copies(model: Any, count: int) -> list[Any]:
-    """Untrained clones of a model."""
-    return [model.clone() for _ in range(count)]
+def binary_name(model: Any) -> str | None:
+    """The name of the model inside, if it knows only False and True."""
+    *wrappers, core = layers(model)
+    try:
+        if any(layer._multiclass for layer in (*wrappers, core)):  # one-vs-rest makes it so
+            return None
+        classes = list(core.clone().predict_proba_one({}))
+    except Exception:  # it wants features, or is not river's: nothing is known about it
+        return None
+    is_binary = len(classes) == 2 and all(isinstance(label, bool) for label in classes)
+    return type(core).__name__ if is_binary else None
+
+
+def copier(x: Any) -> Callable[[Any], Any]:
+    """What copies these features, so that a model which changes them spoils no later use."""
+    return dict.copy if type(x) is dict else copy
+
+
+def own_copy(x: Any) -> Any:
+    return copier(x)(x)
 
 
 def accepted(model: Any, method: str, keywords: dict[str, Any]) -> dict[str, Any]:
@@ -51,6 +71,8 @@ def accepted(model: Any, method: str, keywords: dict[str, Any]) -> dict[str, Any
 
     A pipeline hands every keyword to a wrapper, but would spare the bare model the others.
     """
+    if not keywords:
+        return keywords
     names = _keyword_names(getattr(type(model), method))
     return keywords if names is None else {k: v for k, v in keywords.items() if k in names}
 
@@ -71,16 +93,3 @@ def _keyword_names(method: Callable[..., Any]) -> frozenset[str] | None:
     parameters = inspect.signature(method).parameters
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     return None if takes_any else frozenset(parameters)
-
-
-class if_model_has:
-    """Makes a wrapper's method exist only when the wrapped model has one of that name."""
-
-    def __init__(self, method: Callable[..., Any]) -> None:
-        self.method = method
-
-    def __get__(self, wrapper: Any, owner: type | None = None) -> Callable[..., Any]:
-        name = self.method.__name__
-        if wrapper is not None and not hasattr(model := final_step(wrapper._wrapped_model), name):
-            raise AttributeError(f"the wrapped {type(model).__name__} has no {name}")
-        return self.method.__get__(wrapper, owner)

@@ -1,11 +1,11 @@
-"""Steady class priors, from the sampler's quick counts.
+"""The class priors of a stream, and of the training of each model on it.
 
-Those counts reach back over only 16 rare events, so that the mix recovers at once from a change.
-As a prior they are noisy, and every prediction would swing with them. So the calibrator keeps slow
-averages. A model takes that long to follow a new mix, so the slow one is its training prior. The
-stream's prior must follow a real change at once. With d = log(quick / slow), it is
+Both come from counts that forget, kept twice. The *quick* counts reach back over 16 events of the
+rarest class. They follow a change at once, but every prediction would swing with their noise. The
+*slow* counts reach back over 128. A model takes about that long to follow a new mix, so they give
+its training prior. With d = log(quick share / slow share), the stream's prior is
 
-    prior = slow * exp(d * max(0, 1 - (NOISE / d)^2))
+    prior = slow share * exp(d * max(0, 1 - noise^2 / d^2)),   noise = 2 / sqrt(quick count + 1)
 
 This is the non-negative garrote (Breiman 1995). It ignores a deviation that chance explains, and
 follows a larger one almost in full.
@@ -13,38 +13,138 @@ follows a larger one almost in full.
 
 from __future__ import annotations
 
-from math import exp, log, sqrt
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+
+from streamsample._utils.state import stored_as
+from streamsample.core.controller import Controller
 from streamsample.core.labels import Label
-from streamsample.online.odds import Proba, normalised
 
-SLOW_MEMORY = 256  # rare events
-NOISE = 0.6  # three standard deviations of the rarest class's log share in the quick counts
+# The figures are from ``python -m benchmarks ablation``.
+QUICK_MEMORY = 16  # when the rate jumps, the mean prediction is off by 0.31 in logs, not 0.37
+SLOW_MEMORY = 128  # 0.002 of average precision on the twenty pairs, against the quick counts alone
+NOISE = 2.0  # standard errors; as much again, against believing every deviation
 
+# The rows of the counts: events, their importance weights, and then each model's uses.
+EVENTS = 0
+WEIGHTS = 1
+USES = slice(2, None)
 
-def slow_step(new_rare: float, all_rare: float) -> float:
-    """The weight of the newest rare events in a slow average. It soon forgets the first ones."""
-    memory = min(SLOW_MEMORY, all_rare / 3)
-    return new_rare / memory if new_rare < memory else 1.0
+_ARRAYS = ("totals", "quick", "slow")
+_TINY = 1e-12  # keeps a class that is long gone from fading to exactly 0
 
-
-def averaged(slow: Proba, quick: Proba, step: float) -> dict[Label, float]:
-    return normalised({c: (1 - step) * slow.get(c, p) + step * p for c, p in quick.items()})
-
-
-def stream_prior(slow: Proba, quick: Proba, counted: Proba, rarest: float) -> dict[Label, float]:
-    """`counted` has the shares in the sampler's counts. They differ from `quick` behind a relay."""
-    noise = {c: NOISE * sqrt(rarest / share) for c, share in counted.items()}
-    return normalised({c: slow[c] * exp(_garrote(quick[c], slow[c], noise[c])) for c in quick})
+Trainings = Sequence[Controller | None]
+"""What resamples for each model. One that has None learns every event."""
 
 
-def lag(slow: Proba, quick: Proba) -> float:
-    """How far a model may be from its training prior, in log odds, while it follows a new mix."""
-    return max(
-        abs(_garrote(share, slow[c], NOISE)) for c, share in quick.items() if share and slow[c]
-    )
+@stored_as("priors")
+class Priors:
+    """Counts, with a column for each class in `labels`."""
+
+    def __init__(self, n_models: int) -> None:
+        self.labels: list[Label] = []
+        self.pacers: list[int] = []  # the columns whose rarest sets the pace of the forgetting
+        self.extra_weights: dict[Label, float] = {}  # beyond 1 for each event, since the start
+        self.totals = np.zeros((2 + n_models, 0))  # since the start, as of the last update
+        self.quick = self.totals
+        self.slow = self.totals
+
+    def add_weight(self, y: Label, weight: float) -> None:
+        """Note an event that does not stand for exactly one."""
+        self.extra_weights[y] = self.extra_weights.get(y, 0.0) + weight - 1.0
+
+    def update(self, stream: Controller, trainings: Trainings) -> None:
+        """Take in what the samplers have counted since the last time."""
+        known = set(self.labels)
+        tallies = [tally for tally in stream.tallies.values() if tally.seen or tally.label in known]
+        self._lay_out([tally.label for tally in tallies])
+        # Neither a class that is gone nor a stray label may set the pace.
+        self.pacers = [i for i, tally in enumerate(tallies) if tally.balanced]
+        if len(self.pacers) < 2:
+            self.pacers = list(range(len(tallies)))
+
+        seen = [tally.seen for tally in tallies]
+        extra = [self.extra_weights.get(label, 0.0) for label in self.labels]
+        uses = [self._uses(training) if training else seen for training in trainings]
+        totals = np.array([seen, extra, *uses], float)
+        totals[WEIGHTS] += totals[EVENTS]
+        news = totals - self.totals
+        self.totals = totals
+        self.quick = self._faded(self.quick + news, QUICK_MEMORY)
+        self.slow = self._faded(self.slow + news, SLOW_MEMORY)
+
+    def start_from(self, stream: Controller, trainings: Trainings) -> None:
+        """Begin with what the sampler knows: the mix that it was given, or its recent counts."""
+        counts = {label: tally.count for label, tally in stream.tallies.items() if tally.seen}
+        if actual := stream.target.actual:
+            rarest = min(filter(None, actual.values()))
+            counts = {label: SLOW_MEMORY * p / rarest for label, p in actual.items() if p}
+        self._lay_out(list(counts))
+        self.update(stream, trainings)
+        rates = np.ones_like(self.totals)
+        for row, training in zip(rates[USES], trainings, strict=True):
+            if training:
+                row[:] = [training.base_rate(training.tallies[label]) for label in self.labels]
+        self.slow = self._faded(rates * [counts[c] for c in self.labels], SLOW_MEMORY)
+        self.quick = self._faded(self.slow, QUICK_MEMORY)
+
+    def of_stream(self) -> np.ndarray:
+        slow = _shares(self.slow[WEIGHTS] + _TINY)
+        deviation = np.log(_shares(self.quick[WEIGHTS] + _TINY) / slow)
+        noise_squared = NOISE**2 / (self.quick[EVENTS] + 1)
+        believed = np.maximum(1 - noise_squared / (deviation**2 + _TINY), 0)
+        return _shares(slow * np.exp(deviation * believed))
+
+    def of_training(self) -> np.ndarray:
+        """A row for each model. Half a use is added, as a class may have had none yet."""
+        return _shares(self.slow[USES] + 0.5)
+
+    def mean_weights(self) -> list[tuple[float, float]]:
+        """For each class, the mean importance weight of the others' events and of its own."""
+        if not self.extra_weights:
+            return [(1.0, 1.0)] * len(self.labels)
+        own = self.slow[[WEIGHTS, EVENTS]]
+        rest = own.sum(axis=1, keepdims=True) - own
+        weights, events = np.stack([rest, own], axis=2).clip(_TINY)
+        return list(map(tuple, (weights / events).tolist()))
+
+    def rarities(self) -> np.ndarray:
+        """The rarest class's recent events over each class's."""
+        if len(self.labels) == 1:
+            return np.zeros(1)  # the rarest has yet to come
+        events = self.quick[EVENTS] + _TINY
+        return events[self.pacers].min() / events
+
+    def _uses(self, training: Controller) -> list[float]:
+        tallies = training.tallies
+        return [tallies[label].kept if label in tallies else 0.0 for label in self.labels]
+
+    def _lay_out(self, labels: list[Label]) -> None:
+        """Have a column for each of `labels`. Those of new classes are empty."""
+        if labels == self.labels:
+            return
+        column_of = {label: column for column, label in enumerate(self.labels)}
+        columns = [column_of.get(label, -1) for label in labels]
+        for name in _ARRAYS:
+            with_empty = np.pad(getattr(self, name), ((0, 0), (0, 1)))
+            setattr(self, name, with_empty[:, columns])
+        self.labels = labels
+
+    def _faded(self, counts: np.ndarray, memory: float) -> np.ndarray:
+        if len(self.pacers) < 2:  # how long one class stays alone is what tells of the next
+            return counts
+        events = counts[EVENTS].tolist()
+        rarest = min(events[column] for column in self.pacers)
+        return counts * (memory / rarest) if rarest > memory else counts
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {name: getattr(self, name).tolist() for name in _ARRAYS}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state | {name: np.array(state[name], float) for name in _ARRAYS})
 
 
-def _garrote(quick: float, slow: float, noise: float) -> float:
-    deviation = log(quick / slow)
-    return deviation - noise**2 / deviation if abs(deviation) > noise else 0.0
+def _shares(counts: np.ndarray) -> np.ndarray:
+    return counts / counts.sum(axis=-1, keepdims=True)

@@ -8,39 +8,46 @@ from typing import Any
 import numpy as np
 
 from streamsample._utils.state import stored_as
-from streamsample.core.labels import Label
+from streamsample.core.labels import SCALAR_TYPES, Label, as_label
 from streamsample.core.sampler import MAX_REPEATS, MEMORY, StreamSampler
 from streamsample.online import frames
-from streamsample.online.models import accepted, check_uses_weight, if_model_has
-from streamsample.online.wrapper import Target, TrainingWrapper
+from streamsample.online.models import accepted, check_uses_weight, copier, own_copy
+from streamsample.online.wrapper import Wrapper, if_model_has
 
 
-class RandomWrapper(TrainingWrapper):
+class RandomWrapper(Wrapper):
     """Trains the model on each event as many times as the sampler draws it."""
 
-    def __init__(self, classifier: Any, *target: Any, weighted: bool = False, **options: Any):
-        super().__init__(classifier, StreamSampler, *target, **options)
+    def __init__(self, classifier: Any, sampler: StreamSampler, weighted: bool = False) -> None:
+        super().__init__(classifier, sampler)
         if weighted:
             check_uses_weight(classifier, "learn_one")
         self.weighted = weighted
 
     def learn_one(self, x: Any, y: Label, **kwargs: Any) -> None:
         """Count the event, and train the model on it zero or more times."""
-        repeats = self.sampler.draw(y)
+        repeats = self.sampler.controller.draw(y)
         if not repeats:
             return
-        if kwargs or self.weighted:
-            kwargs = accepted(self.classifier, "learn_one", kwargs)
-            if self.weighted:
-                kwargs["w"], repeats = kwargs.get("w", 1) * repeats, 1
-            for _ in range(repeats):
-                self.classifier.learn_one(x, y, **kwargs)
-            return
+        if type(y) not in SCALAR_TYPES:
+            y = as_label(y)
         classifier = self.classifier
+        if kwargs or self.weighted:
+            self._learn_with_keywords(x, y, repeats, accepted(classifier, "learn_one", kwargs))
+            return
+        if repeats > 1:
+            copy = copier(x)
+            while repeats > 1:
+                classifier.learn_one(copy(x), y)
+                repeats -= 1
         classifier.learn_one(x, y)
-        while repeats > 1:
-            classifier.learn_one(x, y)
-            repeats -= 1
+
+    def _learn_with_keywords(self, x: Any, y: Label, repeats: int, kwargs: dict[str, Any]) -> None:
+        if self.weighted:
+            kwargs["w"] = kwargs.get("w", 1) * repeats
+            repeats = 1
+        for _ in range(repeats):
+            self.classifier.learn_one(own_copy(x), y, **kwargs)
 
     @if_model_has
     def learn_many(self, X: Any, y: Any, **kwargs: Any) -> None:
@@ -100,16 +107,16 @@ class RandomUnderSampler(RandomWrapper):
         memory: float | None = MEMORY,
         feedback: bool = True,
     ) -> None:
-        super().__init__(
-            classifier,
+        sampler = StreamSampler(
             desired_dist,
-            multiplier,
             method="under",
             seed=seed,
+            multiplier=multiplier,
             actual_dist=actual_dist,
             memory=memory,
             feedback=feedback,
         )
+        super().__init__(classifier, sampler)
 
 
 @stored_as("random_over_sampler")
@@ -156,18 +163,17 @@ class RandomOverSampler(RandomWrapper):
         max_repeats: int = MAX_REPEATS,
         weighted: bool = False,
     ) -> None:
-        super().__init__(
-            classifier,
+        sampler = StreamSampler(
             desired_dist,
-            multiplier,
             method="over",
             seed=seed,
+            multiplier=multiplier,
             actual_dist=actual_dist,
             memory=memory,
             feedback=feedback,
             max_repeats=max_repeats,
-            weighted=weighted,
         )
+        super().__init__(classifier, sampler, weighted)
 
 
 @stored_as("random_sampler")
@@ -198,8 +204,6 @@ class RandomSampler(RandomWrapper):
     0.2
     """
 
-    sampling_rate = Target()
-
     def __init__(
         self,
         classifier: Any,
@@ -214,16 +218,15 @@ class RandomSampler(RandomWrapper):
         max_repeats: int = MAX_REPEATS,
         weighted: bool = False,
     ) -> None:
-        super().__init__(
-            classifier,
+        sampler = StreamSampler(
             desired_dist,
-            multiplier,
             method="hybrid",
             sampling_rate=sampling_rate,
             seed=seed,
+            multiplier=multiplier,
             actual_dist=actual_dist,
             memory=memory,
             feedback=feedback,
             max_repeats=max_repeats,
-            weighted=weighted,
         )
+        super().__init__(classifier, sampler, weighted)

@@ -6,21 +6,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamsample._utils.checks import check_number
-from streamsample._utils.seeds import generator
+from streamsample._utils.seeds import seeded_random
 from streamsample._utils.state import stored_as
-from streamsample.core.labels import Label
-from streamsample.core.sampler import MEMORY
-from streamsample.core.spread import SpreadSampler
-from streamsample.online.buffer import RecentEvents, snapshot
-from streamsample.online.models import accepted
-from streamsample.online.wrapper import TrainingWrapper
+from streamsample.core.labels import Label, as_label
+from streamsample.core.replays import ReplaySchedule
+from streamsample.core.sampler import MEMORY, StreamSampler
+from streamsample.online.buffer import RecentEvents, StoredEvent
+from streamsample.online.models import accepted, own_copy
+from streamsample.online.wrapper import Fixed, Wrapper
 
 BUFFER_SIZE = 200
 MAX_UPDATES = 20
 
 
 @stored_as("replay_over_sampler")
-class ReplayOverSampler(TrainingWrapper):
+class ReplayOverSampler(Wrapper):
     """Trains on every event, and on recent rare ones again between the common ones.
 
     Repeating one event hundreds of times in a row drags a model far towards it. This spreads the
@@ -34,7 +34,7 @@ class ReplayOverSampler(TrainingWrapper):
     desired_dist, seed, multiplier, memory
         As for `StreamSampler`. The default is equal shares.
     buffer_size
-        How many recent events of each rare class are kept for replay.
+        How many recent events of each class are kept for replay.
     max_repeats
         The most model updates for one event, its own included. Two equal shares need 2.
 
@@ -53,7 +53,8 @@ class ReplayOverSampler(TrainingWrapper):
     (1, 10000)
     """
 
-    sampler: SpreadSampler
+    buffer_size: Any = Fixed()
+    max_repeats: Any = Fixed()  # of the model's updates, where the sampler's is of one event's uses
 
     def __init__(
         self,
@@ -67,31 +68,37 @@ class ReplayOverSampler(TrainingWrapper):
         max_repeats: int = MAX_UPDATES,
     ) -> None:
         check_number(buffer_size, "buffer_size", at_least=1, whole=True)
-        options = {"seed": seed, "memory": memory, "max_repeats": max_repeats}
-        super().__init__(classifier, SpreadSampler, desired_dist, multiplier, **options)
+        check_number(max_repeats, "max_repeats", at_least=1, whole=True)
+        sampler = StreamSampler(
+            desired_dist, method="over", seed=seed, multiplier=multiplier, memory=memory
+        )
+        super().__init__(classifier, sampler)
         self.buffer_size = buffer_size
+        self.max_repeats = max_repeats
+        self._schedule = ReplaySchedule()
         self._buffers: dict[Label, RecentEvents] = {}
-        self._rng = generator(seed)
+        self._rng = seeded_random(seed, "replay")
 
     def learn_one(self, x: Any, y: Label, **kwargs: Any) -> None:
         """Train on the event, then on the replays that it makes due."""
-        due = self.sampler.spread(y)
+        y = as_label(y, self.sampler.controller.target.shares)
+        due = self._schedule.after(y, self.sampler.controller, self.max_repeats - 1)
         if due is None:
             return
-        classifier, buffers = self.classifier, self._buffers
-        if kwargs:
-            kwargs = accepted(classifier, "learn_one", kwargs)
-        classifier.learn_one(x, y, **kwargs) if kwargs else classifier.learn_one(x, y)
-        # Only now, so that an event which the model refuses is not replayed.
-        if y not in buffers:
-            buffers[y] = self._new_buffer()
-            buffers[y].add(snapshot(x, kwargs))
-        elif self.sampler.worth_keeping:
-            buffers[y].add(snapshot(x, kwargs))
-        for tally in due:
-            if (y := tally.label) in buffers:
-                x, kwargs = buffers[y].pick(self._rng)
-                classifier.learn_one(x, y, **kwargs) if kwargs else classifier.learn_one(x, y)
+        classifier = self.classifier
+        kwargs = accepted(classifier, "learn_one", kwargs)
+        event = own_copy(x), kwargs
+        classifier.learn_one(x, y, **kwargs)
+        self._remember(event, y)  # only now, so that an event which the model refuses is not kept
+        for label in due:
+            if label in self._buffers:
+                features, keywords = self._buffers[label].pick(self._rng)
+                classifier.learn_one(own_copy(features), label, **keywords)
+
+    def _remember(self, event: StoredEvent, y: Label) -> None:
+        if y not in self._buffers:
+            self._buffers[y] = self._new_buffer()
+        self._buffers[y].add(event)
 
     def _new_buffer(self) -> RecentEvents:
         return RecentEvents(self.buffer_size)

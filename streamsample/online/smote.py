@@ -9,10 +9,11 @@ from streamsample._utils.checks import check_number
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import MEMORY
-from streamsample.online.buffer import snapshot
+from streamsample.online.buffer import StoredEvent
 from streamsample.online.coordinates import StreamSample
 from streamsample.online.replay import BUFFER_SIZE, MAX_UPDATES, ReplayOverSampler
 from streamsample.online.synthesis import Neighbourhood
+from streamsample.online.wrapper import Fixed
 
 
 @stored_as("smote")
@@ -45,6 +46,8 @@ class SMOTE(ReplayOverSampler):
     0.25
     """
 
+    k_neighbors: Any = Fixed()
+
     def __init__(
         self,
         classifier: Any,
@@ -70,13 +73,9 @@ class SMOTE(ReplayOverSampler):
         self.k_neighbors = k_neighbors
         self._sample = StreamSample()
 
-    def learn_one(self, x: Any, y: Label, **kwargs: Any) -> None:
-        """Train on the event, then on the new events that it makes due."""
-        super().learn_one(x, y, **kwargs)
-        if self._sample.skips:
-            self._sample.skips -= 1
-        else:
-            self._sample.add(snapshot(x, {}))
+    def _remember(self, event: StoredEvent, y: Label) -> None:
+        super()._remember(event, y)
+        self._sample.offer(event)
 
     def _new_buffer(self) -> Neighbourhood:
         return Neighbourhood(self.buffer_size, self.k_neighbors, self._sample)

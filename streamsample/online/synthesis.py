@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from streamsample._utils.state import stored_as
+from streamsample._utils.threads import unthreaded
 from streamsample.neighbors.interpolation import between, takes_partner, whole_between
-from streamsample.online.buffer import Event
+from streamsample.online.buffer import StoredEvent
 from streamsample.online.coordinates import Coordinates, RecentPoints, StreamSample, is_number
 
 WIDEST_DENSE = 128
@@ -32,17 +33,18 @@ class Neighbourhood(RecentPoints):
         self.sample = sample
         self.float_keys: list[Hashable] = []  # those under which every event has a float
         # The nearer parent, the farther, and the fraction of the way to it.
-        self.children: list[tuple[Event, Event, float]] = []
+        self.children: list[tuple[StoredEvent, StoredEvent, float]] = []
         self.floats = np.zeros((0, 0))  # a row for each child
 
-    def pick(self, rng: random.Random) -> Event:
+    def pick(self, rng: random.Random) -> StoredEvent:
         if len(self.events) == 1:
             return self.events[0]
         if not self.children or len(self.rows) <= STALE * len(self.events):
-            self._breed(np.random.default_rng(rng.getrandbits(64)))
+            self._generate(np.random.default_rng(rng.getrandbits(64)))
         slot = floor(rng.random() * len(self.events))
         (nearer, keywords), farther, fraction = self.children.pop()
-        if slot not in self.rows:  # newer than the children, so it stands in for its own
+        # An event that came after the children were made has none, so it is replayed as it is.
+        if slot not in self.rows:
             return self.events[slot]
         if not isinstance(nearer, dict):  # such as a text, for a pipeline that starts with words
             return nearer, keywords
@@ -51,12 +53,26 @@ class Neighbourhood(RecentPoints):
         if len(nearer) > len(event):
             for key, value in nearer.items():
                 if key not in event:
-                    event[key] = blend(value, farther[0].get(key), fraction)
+                    event[key] = value_between(value, farther[0].get(key), fraction)
         return event, keywords
 
-    def _breed(self, rng: np.random.Generator) -> None:
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        del state["floats"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.floats = np.empty((len(self.children), len(self.float_keys)))
+        for row, ((nearer, _), (farther, _), fraction) in zip(
+            self.floats, self.children, strict=True
+        ):
+            row[:] = [between(nearer[key], farther[key], fraction) for key in self.float_keys]
+
+    def _generate(self, rng: np.random.Generator) -> None:
         """Choose the next parents, and blend their floats all at once."""
-        found, events = self.coordinates(), self.events
+        found = self.coordinates()
+        events = self.events
         near = self._neighbours(found)
         count = max(CHILDREN_PER_EVENT * len(events), FEWEST_CHILDREN)
         sources = rng.integers(len(events), size=count)
@@ -95,10 +111,11 @@ class Neighbourhood(RecentPoints):
         else:
             sparse = csr_array((values, (found.rows, found.columns)), shape)
             points = Points.from_blocks(np.zeros((shape[0], 1)), sparse)
-        return neighbours(points, self.k_neighbors)
+        with unthreaded():  # a service's other threads would feel a change to BLAS
+            return neighbours(points, self.k_neighbors)
 
 
-def blend(nearer: Any, farther: Any, fraction: float) -> Any:
+def value_between(nearer: Any, farther: Any, fraction: float) -> Any:
     """The value that lies `fraction` of the way from the nearer parent's to the farther's."""
     if type(nearer) is int is type(farther):
         return whole_between(nearer, farther, fraction)

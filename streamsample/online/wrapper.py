@@ -1,103 +1,92 @@
-"""What the classifiers that wrap one model and one sampler have in common."""
+"""What our classifiers have in common: a model, a sampler, and river's way with parameters."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from types import MappingProxyType
+import functools
+import inspect
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from river import base
 
+from streamsample._migrations.wrappers import upgraded_wrapper
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
-from streamsample.online.models import accepted, check_classifier, if_model_has, layers
+from streamsample.online.models import accepted, binary_name, check_classifier, final_step, layers
+
+TARGETS = frozenset({"desired_dist", "multiplier", "sampling_rate"})
 
 
-class Target:
-    """A parameter that reaches the sampler when it is set, which is all that `mutate` does."""
+class Fixed:
+    """A parameter that is set once. A later change would reach clones, but not the model."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
+    def __set__(self, wrapper: Any, value: Any) -> None:
+        if self.name in vars(wrapper):
+            raise self.refusal(wrapper)
+        vars(wrapper)[self.name] = value
+
+    def refusal(self, wrapper: Any) -> AttributeError:
+        return AttributeError(
+            f"{type(wrapper).__name__}.{self.name} cannot be changed; "
+            f"clone({{{self.name!r}: ...}}) makes an untrained model with another"
+        )
+
+
+class SamplerOption(Fixed):
+    """A parameter that lives in the wrapper's sampler. Only the target can be changed."""
+
     def __get__(self, wrapper: Any, owner: type | None = None) -> Any:
-        return self if wrapper is None else wrapper._target.get(self.name)
+        return self if wrapper is None else wrapper.sampler.options[self.name]
 
     def __set__(self, wrapper: Any, value: Any) -> None:
-        wrapper._retarget({self.name: value})
+        if self.name not in wrapper._mutable_attributes:
+            raise self.refusal(wrapper)
+        wrapper.mutate({self.name: value})
+
+
+class if_model_has:
+    """Makes a wrapper's batch method exist only if the wrapped model has one of that name."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self.method = method
+
+    def __get__(self, wrapper: Any, owner: Any) -> Callable[..., Any]:
+        name = self.method.__name__
+        answers_itself = owner.predict_proba_one is not Wrapper.predict_proba_one
+        if answers_itself and name.startswith("predict"):  # the model's answers are not its own
+            raise AttributeError(f"{owner.__name__} has no {name}")
+        if wrapper is not None:
+            model = final_step(wrapper._wrapped_model)
+            if not hasattr(model, name):
+                raise AttributeError(f"the wrapped {type(model).__name__} has no {name}")
+        return self.method.__get__(wrapper, owner)
 
 
 class Wrapper(base.Wrapper, base.Classifier):
-    """A river classifier around another, which river can check, clone and mutate."""
+    """A river classifier that changes what `classifier` is trained on. Add `learn_one`.
 
-    classifier: Any
-    sampler: StreamSampler
-    _target: Mapping[str, Any] = MappingProxyType({})  # the values of its `Target` parameters
+    Predictions are the model's own, unless a subclass overrides `predict_proba_one`.
+    """
 
-    @property
-    def _wrapped_model(self) -> Any:
-        return self.classifier
+    desired_dist: Any = SamplerOption()
+    multiplier: Any = SamplerOption()
+    sampling_rate: Any = SamplerOption()
+    method: Any = SamplerOption()
+    seed: Any = SamplerOption()
+    actual_dist: Any = SamplerOption()
+    memory: Any = SamplerOption()
+    feedback: Any = SamplerOption()
+    max_repeats: Any = SamplerOption()
 
-    @property
-    def _trained_models(self) -> list[Any]:
-        """The wrapped model, or the clones of it that learn in its place."""
-        return [self._wrapped_model]
-
-    @property
-    def _mutable_attributes(self) -> set[str]:
-        return set(self._target)
-
-    def mutate(self, new_attrs: dict[str, Any]) -> None:
-        inner = {k: v for k, v in new_attrs.items() if getattr(self, k, 0) is self._wrapped_model}
-        target = {k: v for k, v in new_attrs.items() if k in self._target}
-        super().mutate({k: v for k, v in new_attrs.items() if k not in inner | target})
-        if target:
-            self._retarget(target)
-        # river's own way into a nested model knows neither pipelines nor clones.
-        for attrs in inner.values():
-            for model in {id(m): m for m in [self._wrapped_model, *self._trained_models]}.values():
-                model.mutate(attrs)
-
-    def _retarget(self, changes: dict[str, Any]) -> None:
-        target, ways = dict(self._target), {"desired_dist", "multiplier"} & self._target.keys()
-        if any(changes.get(way) is not None for way in ways):
-            target.update(dict.fromkeys(ways))  # the new mix replaces the old, however it was given
-        target.update(changes)
-        self.sampler.retarget(**target)
-        self._target = target
-
-    @classmethod
-    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
-        from river import linear_model
-
-        yield {"classifier": linear_model.LogisticRegression(), "seed": 42}
-
-
-class SamplerWrapper(Wrapper):
-    """A wrapper with a `sampler`, whose target can be mutated."""
-
-    desired_dist = Target()
-    multiplier = Target()
-
-    def __init__(
-        self,
-        classifier: Any,
-        sampler: type[StreamSampler],
-        desired_dist: Mapping[Label, float] | None,
-        multiplier: float | None,
-        **options: Any,
-    ) -> None:
+    def __init__(self, classifier: Any, sampler: StreamSampler) -> None:
         check_classifier(classifier)
+        if name := binary_name(classifier):
+            sampler.controller.serve_binary(name)
         self.classifier = classifier
-        target: dict[str, Any] = {"desired_dist": desired_dist, "multiplier": multiplier}
-        if "sampling_rate" in options:
-            target["sampling_rate"] = options.pop("sampling_rate")
-        self._target, self.sampler = target, sampler(**target, **options)
-        for name, value in options.items():  # river reads the arguments back by name
-            setattr(self, name, value)
-
-
-class TrainingWrapper(SamplerWrapper):
-    """Changes what `classifier` is trained on, and leaves its predictions as they are."""
+        self.sampler = sampler
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The model's probabilities, which hold for the desired mix; see `Calibrated`."""
@@ -108,10 +97,7 @@ class TrainingWrapper(SamplerWrapper):
 
     def predict_one(self, x: Any, **kwargs: Any) -> Label:
         """The model's decision."""
-        if kwargs:
-            kwargs = accepted(self.classifier, "predict_one", kwargs)
-            return self.classifier.predict_one(x, **kwargs)
-        return self.classifier.predict_one(x)
+        return self.classifier.predict_one(x, **accepted(self.classifier, "predict_one", kwargs))
 
     @if_model_has
     def predict_proba_many(self, X: Any, **kwargs: Any) -> Any:
@@ -124,9 +110,54 @@ class TrainingWrapper(SamplerWrapper):
         """`predict_one` for a data frame, if the model has this method."""
         return self.classifier.predict_many(X, **accepted(self.classifier, "predict_many", kwargs))
 
+    def mutate(self, new_attrs: dict[str, Any]) -> None:
+        inner = {k: v for k, v in new_attrs.items() if vars(self).get(k) is self._wrapped_model}
+        target = {k: v for k, v in new_attrs.items() if k in self._mutable_attributes}
+        super().mutate({k: v for k, v in new_attrs.items() if k not in inner | target})
+        if target:
+            self._retarget(target)
+        # river's own way into a nested model knows neither pipelines nor clones.
+        models = {id(model): model for model in [self._wrapped_model, *self._trained_models]}
+        for attrs in inner.values():
+            for model in models.values():
+                model.mutate(attrs)
+
+    def _retarget(self, changes: dict[str, Any]) -> None:
+        target = {name: self.sampler.options[name] for name in TARGETS}
+        if changes.get("desired_dist") is not None or changes.get("multiplier") is not None:
+            target.update(desired_dist=None, multiplier=None)  # the new mix replaces the old
+        self.sampler.retarget(**(target | changes))
+
+    @property
+    def _wrapped_model(self) -> Any:
+        return self.classifier
+
+    @property
+    def _trained_models(self) -> list[Any]:
+        """The wrapped model, or the copies of it that learn in its place."""
+        return [self._wrapped_model]
+
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        return set(_targets_of(type(self)))
+
+    @classmethod
+    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+        from river import linear_model
+
+        yield {"classifier": linear_model.LogisticRegression(), "seed": 42}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(upgraded_wrapper(state))
+
+
+@functools.cache
+def _targets_of(wrapper: type) -> frozenset[str]:
+    return TARGETS.intersection(inspect.signature(wrapper).parameters)
+
 
 def live_layers(model: Any) -> Iterator[Any]:
-    """`layers` down to the first whose wrapped model may be only a pattern for clones."""
+    """`layers` down to the first whose wrapped model may be only a pattern for copies."""
     for layer in layers(model):
         yield layer
         if not isinstance(layer, Wrapper) or layer._trained_models[0] is not layer._wrapped_model:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from streamsample.core.labels import MAX_CLASSES, Label, check_label, unknown_label
+from streamsample.core.labels import Label, as_label, check_class_count, unknown_label
 from streamsample.core.sampler import StreamSampler
+from streamsample.online.models import binary_name
 from streamsample.service.errors import BadLabel
-from streamsample.service.models import find_sampler, is_binary
+from streamsample.service.models import find_sampler
 
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]{0,17}))(?:\.0+)?")  # "007" is a code, not 7
 
@@ -37,7 +38,7 @@ class Classes:
     def find(self, label: Any) -> Label:
         """The class for a label. One that is new and allowed comes back as it is, for `add`."""
         try:
-            check_label(label)
+            label = as_label(label)
             if label in self.known:
                 return self.known[label]
             matches = self._by_meaning.get(_meaning(label), ())
@@ -69,10 +70,7 @@ class Classes:
             self._sampler.check(label)
         if self._closed:
             raise unknown_label(label, self.known, "the model's classes")
-        if label == "" or (isinstance(label, float) and not label.is_integer()):
-            raise ValueError(f"label {label!r} does not name a class")
-        if len(self.known) >= MAX_CLASSES:
-            raise ValueError(f"label {label!r:.80} would make more than {MAX_CLASSES:,} classes")
+        check_class_count(len(self.known) + 1)
 
 
 class BinaryClasses(Classes):
@@ -96,7 +94,7 @@ def classes_of(model: Any, named: Iterable[Label] | None, saved: Iterable[Label]
     classes = Classes(sampler, () if named is None else named, closed=named is not None)
     for label in filter(classes.allows, saved):  # a restart may have changed desired_dist
         classes.add(classes.find(label))
-    if not is_binary(model):
+    if not binary_name(model):
         return classes
     if misread := [label for label in classes.known if label not in (0, 1)]:
         raise ValueError(

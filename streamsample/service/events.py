@@ -86,7 +86,8 @@ class EventReader:
             return None
         if self.id is None:
             return fields, y, None, None
-        if isinstance(fields, str) or (id := fields.pop(self.id, None)) is None:
+        id = None if isinstance(fields, str) else fields.pop(self.id, None)
+        if id is None:
             raise BadEvent(f"no id in field {self.id!r}")
         if self.time is None:
             return fields, y, id, None
@@ -142,7 +143,8 @@ class EventReader:
 def read_rate(header: bytes | None) -> float:
     """The rate at which a relay passed a message on; 1 if none has."""
     try:
-        if 0 < (rate := 1.0 if header is None else float(header)) < math.inf:
+        rate = 1.0 if header is None else float(header)
+        if 0 < rate < math.inf:
             return rate
     except ValueError:
         pass

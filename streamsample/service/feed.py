@@ -95,7 +95,8 @@ class Feed:
     def _take(
         self, x: Any, y: Any, id: Any, time: float | None, rate: float, scored: bool
     ) -> Score | None:
-        learner, field = self._learner, self._label_field
+        learner = self._learner
+        field = self._label_field
         self._lock.acquire()  # a third of the cost of `with`
         try:
             is_watched = y is None and not field.has_given_a_label and type(x) is dict

@@ -30,7 +30,8 @@ class ItemReader(Reader):
         self._is_at_hand = isinstance(items, Sequence)
         self._stop = stop
         self._saved = position  # until the first item shows whether it applies
-        self._count, self._first = 0, 0
+        self._count = 0
+        self._first = 0
         self._last: Any = None
         self._ending: BaseException | None = None
 
@@ -61,7 +62,8 @@ class ItemReader(Reader):
             elif self._saved:
                 log.info("The source starts with another item than last time; reading all of it")
             self._stop.blocked = False
-            self._first, self._saved = _mark(first), None
+            self._first = _mark(first)
+            self._saved = None
         except (StopIteration, Interrupted) as ending:
             self._ending = ending
         finally:

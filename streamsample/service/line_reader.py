@@ -82,7 +82,8 @@ class LineReader(Reader):
         if self._follow and self._read_edge() != self._edge:
             self._start(self._file, self.position(), is_rotation=False)
         is_complete = not self._follow or self._has_been_left()  # first, so its last lines are read
-        first, path = self._lines + 1, str(self._path)
+        first = self._lines + 1
+        path = str(self._path)
         if lines := self._whole_lines(most, is_complete) or (is_complete and self._last_line()):
             return Batch(lines, lambda index: f"{path}:{first + index}")
         if not self._follow:

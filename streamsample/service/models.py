@@ -15,11 +15,9 @@ from river import base
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
 from streamsample.online.models import layers
-from streamsample.online.wrapper import Wrapper
+from streamsample.online.wrapper import TARGETS, Wrapper
 
 log = logging.getLogger(__package__)
-
-TARGETS = ("desired_dist", "multiplier", "sampling_rate")
 
 _TARGET_OR_ADDRESS = re.compile(rf"^ *({'|'.join(TARGETS)})=.*$| at 0x\w+", re.MULTILINE)
 
@@ -34,17 +32,6 @@ def find_sampler(model: Any) -> StreamSampler | None:
 def _relabels(layer: Any) -> bool:
     """One-vs-rest and its kin train their `classifiers` on labels of their own making."""
     return isinstance(layer, base.Wrapper) and hasattr(layer, "classifiers")
-
-
-def is_binary(model: Any) -> bool:
-    """Whether the model knows only False and True, and would misread any other label."""
-    *wrappers, core = layers(model)
-    try:
-        if any(layer._multiclass for layer in (*wrappers, core)):  # one-vs-rest makes it so
-            return False
-        return core.clone().predict_proba_one({}).keys() == {False, True}
-    except Exception:  # it wants features, or is not river's: nothing is known about it
-        return False
 
 
 def has_probabilities(model: Any) -> bool:
@@ -97,7 +84,7 @@ def retarget(model: Any, given: Any) -> None:
     """Let a trained model aim for the mix of `given`, which is built in the same way."""
     for layer, pattern in zip(layers(model), layers(given), strict=True):
         if isinstance(layer, Wrapper):
-            target = {name: getattr(pattern, name) for name in TARGETS if hasattr(pattern, name)}
+            target = {name: getattr(pattern, name) for name in layer._mutable_attributes}
             if any(getattr(layer, name) != value for name, value in target.items()):
                 layer.mutate(target)
                 log.info("%s now aims for %s", type(layer).__name__, target)

@@ -102,7 +102,7 @@ def test_every_way_to_give_an_amount(sampler, counts):
 
 
 def test_small_partitions_are_kept_as_often_as_large_ones():
-    census = pieces.Census([pieces.Tally({0: rows}) for rows in (1, 2, 97)], {0: 100})
+    census = pieces.Census([pieces.PartitionCounts({0: rows}) for rows in (1, 2, 97)], {0: 100})
     rng = np.random.default_rng(0)
     kept = [[own[0] for own in pieces._share(census, {0: 30}, rng)] for _ in range(2000)]
     assert np.mean(kept, axis=0) == pytest.approx([0.3, 0.6, 29.1], abs=0.04)

@@ -172,3 +172,12 @@ def test_combined_methods_are_their_two_steps(sampler, cleaner):
 def test_a_bad_parameter_is_named(sampler, parameters):
     with pytest.raises((TypeError, ValueError), match=next(iter(parameters))):
         sampler(**parameters).fit_resample(*make_table(30, 10))
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2, -1, -2, np.int64(1)])
+def test_the_number_of_threads_does_not_change_the_result(n_jobs):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(3_000, 20)), rng.random(3_000) < 0.2
+    usual = batch.EditedNearestNeighbours().fit(X, y)
+    limited = batch.EditedNearestNeighbours(n_jobs=n_jobs).fit(X, y)
+    assert limited.sample_indices_.tolist() == usual.sample_indices_.tolist()

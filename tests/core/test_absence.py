@@ -4,14 +4,10 @@ import numpy as np
 import pytest
 
 from streamsample import ShortfallWarning, StreamSampler
-from tests.streams import EVEN, METHODS, binary, distance, draws
+from tests.streams import EVEN, METHODS, binary, distance, draws, mixed
 
 pytestmark = pytest.mark.parametrize("batch", [None, 10**6])
 THREE = {0: 1, 1: 1, 2: 1}
-
-
-def mixed(seed, shares, n):
-    return np.random.default_rng(seed).choice(len(shares), n, p=shares)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -62,7 +58,9 @@ def test_recovery_is_quick_after_a_million_events_of_one_class(method, batch, re
     uses = draws(sampler, labels, batch)
     assert uses.max() <= 10_000
     assert distance(labels[3_000:], uses[3_000:]) < 0.02
-    assert [w.category for w in recwarn] in ([], [ShortfallWarning])
+    # A batch shares the debt of the long wait among all its rare events, so none reaches the cap.
+    is_capped = method != "under" and batch is None
+    assert [w.category for w in recwarn] == [ShortfallWarning] * is_capped
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -80,3 +78,31 @@ def test_a_class_that_comes_late_or_returns_after_a_new_target_gets_its_share(ba
         sampler.retarget()
         labels = mixed(0, [0.6, 0.3, 0.1], 20_000)
         assert distance(labels, draws(sampler, labels, batch)) < 0.03
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("n_typos", "apart"), [(2, 20_000), (5, 100), (14, 20_000)])
+def test_a_few_typos_change_little(n_typos, apart, method, batch):
+    clean = binary(0, (0.05, 300_000))
+    labels = clean.copy()
+    labels[20_000 + apart * np.arange(n_typos)] = 2
+    usual, uses = (draws(StreamSampler(method=method, seed=0), y, batch) for y in (clean, labels))
+    assert np.bincount(labels, uses)[:2] == pytest.approx(np.bincount(clean, usual), rel=0.01)
+    assert uses[labels == 2].tolist() == [1] * n_typos
+
+
+def test_a_class_that_comes_in_distant_bursts_is_waited_for_once_that_is_known(batch):
+    labels = np.tile(np.append(np.full(500, 2), mixed(0, [0.5, 0.5], 30_000)), 6)
+    uses = draws(StreamSampler(THREE, seed=0), labels, batch and 5_000)
+    assert distance(labels[61_000:], uses[61_000:]) < 0.02
+
+
+def test_the_first_events_of_every_class_are_used(batch):
+    uses = draws(StreamSampler({0: 1, 1: 10**6}, seed=0), np.zeros(5_000, int), batch)
+    assert uses.sum() == 8
+
+
+def test_the_first_rare_event_is_repeated_as_often_as_it_is_owed(batch):
+    labels = np.repeat([0, 1, 0, 1], [500, 1, 20, 1])
+    uses = draws(StreamSampler(EVEN, method="over", seed=0), labels, batch)
+    assert uses[labels == 1].tolist() == ([260, 260] if batch else [500, 20])

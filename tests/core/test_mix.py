@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from streamsample import StreamSampler
+from streamsample import StreamSampler, acceptance_rates
 from tests.streams import EVEN, METHODS, binary, distance, draws
 
 pytestmark = [
@@ -25,29 +25,30 @@ def gradual(shares):
     return lambda seed: (np.random.default_rng(seed).random(len(shares)) < shares).astype(int)
 
 
-# stream, first scored event, target, largest mean distance
+# The stream, the first scored event, the target, and the largest mean distance. What the longer
+# limits allow for is the end of a short or bursty stream, whose last events nothing can match.
 STREAMS = {
     "1%": (phases((0.01, 20_000)), 0, EVEN, 0.01),
-    "0.17%": (phases((0.0017, 285_000)), 0, EVEN, 0.01),
-    "1% then 10%": (phases((0.01, 50_000), (0.1, 50_000)), 55_000, EVEN, 0.01),
-    "5% then 95%": (phases((0.05, 50_000), (0.95, 50_000)), 55_000, EVEN, 0.01),
-    "10% then 1%": (phases((0.1, 50_000), (0.01, 50_000)), 55_000, EVEN, 0.02),
-    "alternating": (lambda seed: np.arange(10_000) % 2, 0, EVEN, 0.01),
-    "balanced": (phases((0.5, 10_000)), 0, EVEN, 0.02),
-    "rare to 80%": (phases((0.02, 30_000)), 0, {0: 0.2, 1: 0.8}, 0.02),
-    "common to 10%": (phases((0.3, 10_000)), 0, {0: 0.9, 1: 0.1}, 0.02),
-    "three classes": (of([0.01, 0.09, 0.9], 30_000), 0, {0: 0.2, 1: 0.3, 2: 0.5}, 0.02),
-    "thirty classes": (of(ZIPF, 50_000), 0, None, 0.02),
-    "rising": (gradual(np.linspace(0.01, 0.3, 50_000)), 0, EVEN, 0.02),
-    "waves": (gradual(0.06 + 0.05 * np.sin(np.arange(50_000) / 2000)), 0, EVEN, 0.02),
-    "bursts": (phases(*[(0.005, 2_000), (0.3, 300), (0.005, 2_000)] * 10), 0, EVEN, 0.02),
+    "0.17%": (phases((0.0017, 285_000)), 0, EVEN, 0.003),
+    "1% then 10%": (phases((0.01, 50_000), (0.1, 50_000)), 55_000, EVEN, 0.002),
+    "5% then 95%": (phases((0.05, 50_000), (0.95, 50_000)), 55_000, EVEN, 0.002),
+    "10% then 1%": (phases((0.1, 50_000), (0.01, 50_000)), 55_000, EVEN, 0.012),
+    "alternating": (lambda seed: np.arange(10_000) % 2, 0, EVEN, 0.001),
+    "balanced": (phases((0.5, 10_000)), 0, EVEN, 0.003),
+    "rare to 80%": (phases((0.02, 30_000)), 0, {0: 0.2, 1: 0.8}, 0.003),
+    "common to 10%": (phases((0.3, 10_000)), 0, {0: 0.9, 1: 0.1}, 0.001),
+    "three classes": (of([0.01, 0.09, 0.9], 30_000), 0, {0: 0.2, 1: 0.3, 2: 0.5}, 0.003),
+    "thirty classes": (of(ZIPF, 50_000), 0, None, 0.01),
+    "rising": (gradual(np.linspace(0.01, 0.3, 50_000)), 0, EVEN, 0.001),
+    "waves": (gradual(0.06 + 0.05 * np.sin(np.arange(50_000) / 2000)), 0, EVEN, 0.001),
+    "bursts": (phases(*[(0.005, 2_000), (0.3, 300), (0.005, 2_000)] * 10), 0, EVEN, 0.008),
     "two classes in bursts": (
         lambda seed: np.tile(np.repeat([0, 1, 0, 2], [2_000, 50, 2_000, 100]), 25),
         0,
         None,
-        0.02,
+        0.015,
     ),
-    "only bursts": (phases(*[(0, 2_500), (1, 100), (0, 2_500)] * 10), 0, EVEN, 0.02),
+    "only bursts": (phases(*[(0, 2_500), (1, 100), (0, 2_500)] * 10), 0, EVEN, 0.015),
 }
 
 
@@ -115,3 +116,28 @@ def test_feedback_repays_what_counts_that_never_forget_leave_owing(method):
         for f in (True, False)
     )
     assert with_ < 0.015 < without
+
+
+@pytest.mark.parametrize("batch", [None, 700, 10**6])
+def test_the_rates_after_a_batch_are_those_of_the_counts(batch, method):
+    labels = of([0.8, 0.15, 0.05], 30_000)(0)
+    sampler = StreamSampler(method=method, seed=0, feedback=False)
+    draws(sampler, labels, batch)
+    assert sampler.recent == pytest.approx({0: 0.8, 1: 0.15, 2: 0.05}, rel=0.15)
+    assert sampler.rates == pytest.approx(acceptance_rates(sampler.recent, sampler.shares, method))
+    assert sampler.pivot == (0 if method == "over" else 2)
+
+
+def test_the_counts_forget_an_old_mix(method):
+    sampler = StreamSampler(method=method, seed=0)
+    draws(sampler, binary(0, (0.3, 30_000), (0.05, 30_000)))
+    assert sampler.recent[1] == pytest.approx(0.05, rel=0.2)
+
+
+def test_the_debts_of_one_flip_do_not_skew_the_next(method):
+    labels = binary(0, *[(0.05, 30_000), (0.95, 30_000)] * 3)
+    uses = draws(StreamSampler(EVEN, method=method, seed=0), labels)
+    settled = np.arange(len(labels)) % 30_000 > 2_500
+    for flip in range(1, 6):
+        events = settled & (np.arange(len(labels)) // 30_000 == flip)
+        assert distance(labels[events], uses[events]) < 0.02

@@ -3,6 +3,7 @@ import copy
 import itertools
 import math
 import pickle
+import random
 import subprocess
 import sys
 
@@ -22,12 +23,15 @@ from tests.streams import EVEN, METHODS, binary, distance, draws
 @pytest.mark.parametrize("batch", [None, 10**6])
 def test_kept_events_are_a_fair_sample(batch):
     labels = (np.arange(400_000) % 100 == 0).astype(int)
-    uses = draws(StreamSampler(EVEN, seed=0), labels, batch)
-    kept = np.flatnonzero((uses == 1) & (labels == 0))
-    since_rare = np.bincount((kept % 100 - 1) // 11)
-    assert stats.chisquare(since_rare).pvalue > 0.001
-    gaps = np.diff(kept)
-    assert gaps.std() / gaps.mean() == pytest.approx(1, abs=0.15)  # as for tosses of a coin
+    p_values = []
+    for seed in range(3):
+        uses = draws(StreamSampler(EVEN, seed=seed), labels, batch)
+        kept = np.flatnonzero((uses == 1) & (labels == 0))
+        since_rare = np.bincount((kept % 100 - 1) // 11)
+        p_values.append(stats.chisquare(since_rare).pvalue)
+        gaps = np.diff(kept)
+        assert gaps.std() / gaps.mean() == pytest.approx(1, abs=0.15)  # as for tosses of a coin
+    assert np.median(p_values) > 0.01
 
 
 def test_alternating_classes_are_nearly_all_kept():
@@ -118,13 +122,13 @@ def test_bad_options_are_refused_at_once(options, message):
         StreamSampler(**options)
 
 
-def test_a_regression_target_is_refused():
+def test_ids_are_not_taken_for_classes():
     sampler = StreamSampler()
     with pytest.raises(ValueError, match="10,000 classes"):
-        sampler.draw_many(np.arange(20_000) / 7)
+        sampler.draw_many(np.arange(20_000))
     assert not sampler.seen
-    with pytest.raises(ValueError, match="regression target"):
-        draws(sampler, np.arange(20_000) / 7)
+    with pytest.raises(ValueError, match="an id"):
+        draws(sampler, np.arange(20_000))
     assert len(sampler.seen) == 10_000
 
 
@@ -179,6 +183,27 @@ def test_a_new_target_holds_from_the_next_event(method):
     assert sampler.shares == {0: 0.8, 1: 0.2}
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_coins_are_not_those_that_made_the_labels(seed):
+    rng = random.Random(seed)
+    numbers = [rng.random() for _ in range(2_000)]
+    sampler = StreamSampler(actual_dist={0: 2, 1: 1}, seed=seed, feedback=False)
+    uses = draws(sampler, [0] * 2_000)
+    for lag in range(4):
+        assert abs(np.corrcoef(numbers[lag:], uses[: 2_000 - lag])[0, 1]) < 0.1
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_weighing_by_the_rate_gives_back_the_stream_even_while_it_changes(method):
+    sampler, weights = StreamSampler(EVEN, method=method, seed=0), np.zeros(2)
+    draws(sampler, binary(0, (0.01, 40_000)))
+    labels = binary(1, (0.2, 10_000))
+    for y in labels.tolist():
+        if uses := sampler.draw(y):
+            weights[y] += uses / sampler.rate(y)
+    assert weights == pytest.approx(np.bincount(labels), rel=0.1)
+
+
 def test_results_cannot_be_changed_from_outside():
     sampler = StreamSampler()
     sampler.draw(0)
@@ -193,16 +218,17 @@ def test_state_stays_small_and_finite_past_a_billion_events(memory):
     sampler, labels = StreamSampler(memory=memory, seed=0), binary(0, (0.3, 50_000))
     draws(sampler, labels)
     size = len(pickle.dumps(sampler))
-    for tally in sampler._counts.tallies.values():  # as if 10**5 times as many had come
-        tally.check_at += tally.seen * 10**5
-        tally.kept *= 10**5
-        tally.count *= 1 if memory else 10**5
+    controller = sampler.controller
+    for _ in range(100):  # a block is only counted, so it may stand for any number of events
+        controller.draw_block(
+            {controller.tallies[0]: 35 * 10**6, controller.tallies[1]: 15 * 10**6}
+        )
     assert distance(labels, draws(sampler, labels)) < 0.01
     assert sampler.seen.total() > 5 * 10**9
     assert len(pickle.dumps(sampler)) < size + 100
 
 
-@pytest.mark.filterwarnings("ignore::streamsample.ShortfallWarning")
+@pytest.mark.filterwarnings("ignore::streamsample.MixWarning")
 @given(
     st.sampled_from(METHODS),
     st.sampled_from([{}, {"multiplier": 3}, {"desired_dist": {0: 1e-6, 1: 1, 2: 0, 3: 5}}]),

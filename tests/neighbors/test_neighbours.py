@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 from streamsample.neighbors.points import Points
 from streamsample.neighbors.search import nearest, neighbours
-from streamsample.neighbors.summed import Remoteness
+from streamsample.neighbors.summed import SummedDistances
 
 HARD = {
     "plain": lambda X, rng: X,
@@ -81,7 +81,7 @@ def test_the_least_remote_are_exact(case, far):
     X = HARD[case](rng.standard_normal((600, 15)), rng)
     ordered = np.sort(cdist(X[60:], X[:60]))
     exact = (ordered[:, -3:] if far else ordered[:, :3]).sum(axis=1)
-    remoteness = Remoteness(Points(X[:60]), Points(X[60:]), 3, far=far)
+    remoteness = SummedDistances(Points(X[:60]), Points(X[60:]), 3, far=far)
     for count in (0, 1, 200, 540):
         chosen = remoteness.least(np.arange(540), count)
         np.testing.assert_allclose(np.sort(exact[chosen]), np.sort(exact)[:count], rtol=1e-9)

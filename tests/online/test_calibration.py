@@ -1,4 +1,6 @@
 import math
+import pickle
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from river import ensemble, linear_model, naive_bayes, preprocessing, tree
 from sklearn.metrics import average_precision_score, log_loss
 
 import streamsample as ss
+from tests import drifts
 from tests.streams import EVEN, Recorder, binary, blobs, train
 
 LR = linear_model.LogisticRegression
@@ -27,12 +30,7 @@ MODELS = {
 
 def prequential(model, events, n_classes=2):
     """The true labels, and the probabilities given before each was learned."""
-    probas = []
-    for x, y in events:
-        proba = model.predict_proba_one(x)
-        probas.append([proba.get(label, 0.0) for label in range(n_classes)])
-        model.learn_one(x, y)
-    return np.array([y for _, y in events]), np.array(probas)
+    return np.array([y for _, y in events]), drifts.prequential(model, events, n_classes)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -53,10 +51,62 @@ def test_probabilities_are_close_to_the_true_ones(name):
     "wrap", [ss.AutoSampler, lambda m, seed: ss.Calibrated(ss.SMOTE(m, seed=seed))]
 )
 def test_each_of_several_classes_is_calibrated(wrap):
-    events = blobs(0, 5_000, (0.9, 0.07, 0.03))
-    labels, probas = prequential(wrap(naive_bayes.GaussianNB(), seed=1), events, 3)
+    shares = (0.9, 0.07, 0.03)
+    events = blobs(0, 8_000, shares)
+    _, probas = prequential(wrap(naive_bayes.GaussianNB(), seed=1), events, 3)
+    gaps = np.subtract.outer([x["a"] for x, _ in events], [0, 2, 4])
+    truth = shares * np.exp(-(gaps**2) / 2)
+    truth /= truth.sum(axis=1, keepdims=True)
     assert probas[1:].sum(axis=1) == pytest.approx(1)
-    assert probas.mean(axis=0) == pytest.approx(np.bincount(labels) / len(labels), rel=0.15)
+    assert probas.mean(axis=0) == pytest.approx(truth.mean(axis=0), rel=0.15)
+    assert drifts.regret(probas, truth) < 1.04  # the prior alone has 2.1
+
+
+def assert_each_bin_comes_true(probas, truth):
+    """In rare events by bin, within a tenth and the Poisson noise of the labels that it sees."""
+    predicted, truth = probas[8_000:, 1], truth[8_000:, 1]
+    bins = np.digitize(predicted, [0.003, 0.01, 0.03, 0.1, 0.3])
+    assert np.bincount(bins).min() > 100
+    said, true = np.bincount(bins, predicted), np.bincount(bins, truth)
+    assert (np.abs(said - true) < 0.1 * true + 3 * np.sqrt(true)).all(), (said, true)
+
+
+@pytest.mark.parametrize("name", ["under", "hybrid", "smote", "no sampler", "auto"])
+def test_each_bin_of_probability_comes_true(name):
+    events, truth = drifts.stream(0, np.full(40_000, 0.03))
+    assert_each_bin_comes_true(drifts.prequential(MODELS[name](), events), truth)
+
+
+@pytest.mark.parametrize("name", ["under", "auto"])
+@pytest.mark.parametrize("drift", ["concept jumps", "concept turns"])
+def test_it_stays_calibrated_while_the_concept_drifts(drift, name):
+    events, truth = drifts.STREAMS[drift](0)
+    probas = drifts.prequential(MODELS[name](), events)
+    assert drifts.swing(probas, truth) < 0.25
+    assert_each_bin_comes_true(probas, truth)
+
+
+@pytest.mark.parametrize("wrap", [ss.AutoSampler, ss.Calibrated, ss.RandomUnderSampler])
+def test_weights_count_in_the_probabilities(wrap):
+    """Only every tenth common event is learned, with the weight of ten."""
+    events, predicted = blobs(0, 40_000), []
+    model = wrap(LR(), seed=1)
+    if wrap is ss.RandomUnderSampler:
+        model = ss.Calibrated(model)
+    for i, (x, y) in enumerate(events):
+        predicted.append(model.predict_proba_one(x)[1])
+        if y or i % 10 == 0:
+            model.learn_one(x, y, w=1 if y else 10)
+    assert np.mean(predicted[4_000:]) == pytest.approx(np.mean([y for _, y in events]), rel=0.1)
+
+
+@pytest.mark.parametrize("bad", [{"w": -1}, {"w": math.nan}, {"rate": 0}, {"rate": "1"}])
+def test_a_bad_weight_is_refused_before_anything_changes(bad):
+    model = train(MODELS["under"](), blobs(0, 200))
+    before = pickle.dumps(model)
+    with pytest.raises((ValueError, TypeError), match=f"{next(iter(bad))} must be"):
+        model.learn_one({"a": 1.0}, 1, **bad)
+    assert pickle.dumps(model) == before
 
 
 def test_it_follows_a_change_of_rate_and_scores_few_events():
@@ -116,12 +166,14 @@ def test_auto_trusts_the_candidates_that_predict_well():
             balanced = self.class_counts[1] > 0.6 * self.class_counts[0]
             return super().predict_proba_one(x if balanced else {"b": x["b"]})
 
-    model = ss.AutoSampler(NeedsBalance(), seed=1)
-    events = blobs(0, 3_000)
-    labels, probas = prequential(model, events)
-    best = average_precision_score(labels, [x["a"] for x, _ in events])
-    assert average_precision_score(labels, probas[:, 1]) > 0.85 * best
-    assert set(list(model.trust)[:2]) == {"under", "replay"}
+    of_the_best = []
+    for seed in range(4):
+        model, events = ss.AutoSampler(NeedsBalance(), seed=seed), blobs(seed, 3_000)
+        labels, probas = prequential(model, events)
+        best = average_precision_score(labels, [x["a"] for x, _ in events])
+        of_the_best.append(average_precision_score(labels, probas[:, 1]) / best)
+        assert set(list(model.trust)[:2]) == {"under", "replay"}
+    assert np.mean(of_the_best) > 0.85
 
 
 def test_auto_shifts_its_probabilities_to_a_desired_mix():
@@ -168,11 +220,16 @@ def test_the_mean_prediction_is_steady_on_a_steady_stream(name):
 
 @pytest.mark.parametrize("mixes", [(EVEN, {0: 9, 1: 1}), ({0: 9, 1: 1}, EVEN)])
 def test_the_probabilities_hold_while_the_model_follows_a_new_mix(mixes):
+    """Against a twin whose mix stays, since both follow the chance swings of the stream."""
     events = blobs(0, 50_000, (0.98, 0.02))
     model = train(ss.Calibrated(ss.RandomUnderSampler(LR(), mixes[0], seed=1)), events[:30_000])
+    twin = deepcopy(model)
     model.model.mutate({"desired_dist": mixes[1]})
-    _, probas = prequential(model, events[30_000:])
-    assert probas[:, 1].reshape(4, -1).mean(axis=1) == pytest.approx(0.02, rel=1 / 3)
+    means, usual = (
+        drifts.prequential(m, events[30_000:])[:, 1].reshape(4, -1).mean(axis=1)
+        for m in (model, twin)
+    )
+    assert means == pytest.approx(usual, rel=1 / 3)
 
 
 def test_the_mean_keeps_up_with_a_young_model():
@@ -182,7 +239,7 @@ def test_the_mean_keeps_up_with_a_young_model():
         model = ss.Calibrated(ss.RandomUnderSampler(LR(), seed=seed))
         for start in range(0, 10_000, 2_500):
             errors.append(mean_over_rate(train(model, events[start : start + 2_500]), probes))
-    assert np.sqrt(np.mean(np.log(errors) ** 2)) < 0.3  # 0.35 if the intercept does not drift
+    assert np.sqrt(np.mean(np.log(errors) ** 2)) < 0.3
 
 
 def test_a_jump_of_the_rate_is_followed_within_a_hundred_rare_events():

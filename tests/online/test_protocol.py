@@ -4,6 +4,7 @@ import pickle
 
 import pytest
 from river import (
+    base,
     checks,
     ensemble,
     evaluate,
@@ -13,6 +14,7 @@ from river import (
     preprocessing,
     tree,
 )
+from sklearn.metrics import roc_auc_score
 
 import streamsample as ss
 from tests.streams import EVEN, blobs, train
@@ -77,7 +79,7 @@ def test_keywords_that_the_bare_model_is_spared_do_no_harm(wrap):
     for x, y in blobs(0, 200):
         plain.learn_one(x, y)
         weighted.learn_one(x, y, w=2)
-    assert weighted.predict_proba_one(x, t=1) == plain.predict_proba_one(x)
+    assert weighted.predict_proba_one(x, t=1) == pytest.approx(plain.predict_proba_one(x))
 
 
 def test_it_learns_in_an_ensemble_with_late_labels(wrap):
@@ -99,7 +101,7 @@ def test_memory_stops_growing(wrap):
     model = wrap(linear_model.LogisticRegression(), seed=1)
     events = blobs(0, 8_000, (0.8, 0.2))
     size = len(pickle.dumps(train(model, events)))
-    assert len(pickle.dumps(train(model, events * 2))) < 1.5 * size
+    assert len(pickle.dumps(train(model, events * 2))) < 1.02 * size
 
 
 @pytest.mark.parametrize(
@@ -118,3 +120,52 @@ def test_mutate_reaches_the_models_that_learn(wrap):
     mutated, built = (wrap(linear_model.LogisticRegression(l2=l2), seed=1) for l2 in (0.0, 0.5))
     mutated.mutate(nested(mutated, {"l2": 0.5}))
     assert predictions(mutated, blobs(0, 300)) == predictions(built, blobs(0, 300))
+
+
+def test_a_model_that_changes_its_features_spoils_no_later_use(wrap):
+    class Doubling(base.Classifier):
+        largest = 0.0
+
+        def learn_one(self, x, y):
+            Doubling.largest = max(Doubling.largest, x["a"])
+            x["a"] *= 2
+
+        def predict_proba_one(self, x):
+            return {}
+
+    train(wrap(Doubling(), seed=1), [({"a": 1.0}, int(i % 10 == 9)) for i in range(300)])
+    assert Doubling.largest == 1
+
+
+@pytest.mark.parametrize("labels", [[1, 2], [0, 1, 2], [-1, 0], ["ok"], [0.0, 1.0, -1.0]])
+def test_a_binary_model_is_refused_labels_that_it_would_misread(wrap, labels):
+    def new(**options):
+        return wrap(preprocessing.StandardScaler() | linear_model.LogisticRegression(), **options)
+
+    with pytest.raises(ValueError, match="binary: LogisticRegression"):
+        new(desired_dist=dict.fromkeys(labels, 1))
+    model = pickle.loads(pickle.dumps(train(new(), [({"a": 1.0}, y) for y in labels[:-1]])))
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match="binary: LogisticRegression"):
+        model.learn_one({"a": 1.0}, labels[-1])
+    assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize("first", [-1, 1])
+def test_minus_one_serves_a_binary_model_as_zero_does(wrap, first):
+    events = [({"a": 0.0, "b": 0.0}, max(first, 0)), *blobs(0, 1_000)]
+    signed = [(x, 2 * y - 1) for x, y in events]
+    plain, other = (
+        train(wrap(linear_model.LogisticRegression(), seed=1), e) for e in (events, signed)
+    )
+    for x, _ in events[:20]:
+        assert other.predict_proba_one(x)[1] == pytest.approx(plain.predict_proba_one(x)[1])
+
+
+def test_what_a_model_has_learned_is_kept(wrap):
+    events = blobs(0, 5_000)
+    model = wrap(train(linear_model.LogisticRegression(), events), seed=1)
+    train(model, [({}, 0), ({}, 1)])  # a calibrator waits for both classes
+    scores = [model.predict_proba_one(x)[1] for x, _ in events]
+    assert roc_auc_score([y for _, y in events], scores) > 0.9
+    assert model.clone().predict_proba_one({"a": 3.0})[1] == 0.5

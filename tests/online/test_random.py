@@ -4,7 +4,17 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from river import checks, ensemble, forest, imblearn, linear_model, naive_bayes, preprocessing, tree
+from river import (
+    checks,
+    ensemble,
+    feature_extraction,
+    forest,
+    imblearn,
+    linear_model,
+    naive_bayes,
+    preprocessing,
+    tree,
+)
 
 import streamsample as ss
 from tests.streams import EVEN, Recorder, binary, blobs, distance, draws, train
@@ -142,3 +152,15 @@ def test_a_refused_mutation_changes_nothing(bad):
     with pytest.raises(ValueError):
         model.mutate({"desired_dist": {0: 1, 1: 3}, **bad})
     assert model.desired_dist == model.sampler.shares == EVEN
+
+
+@each_wrapper
+def test_a_text_pipeline_learns_a_series_of_texts(name):
+    labels = pd.Series(binary(0, (0.1, 400)))
+    texts = labels.map({0: "see you now", 1: "win cash now"})
+    bare = feature_extraction.BagOfWords() | naive_bayes.MultinomialNB()
+    model = getattr(ss, name)(bare.clone(), seed=1)
+    for learner in (bare, model):
+        learner.learn_many(texts, labels)
+    assert model.predict_many(texts).tolist() == bare.predict_many(texts).tolist()
+    assert list(model.predict_proba_one("now").values()) == pytest.approx([0.5, 0.5], abs=0.01)

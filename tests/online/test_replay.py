@@ -5,7 +5,7 @@ import pytest
 from river import feature_extraction, naive_bayes
 
 import streamsample as ss
-from tests.streams import EVEN, Recorder, binary, distance, train
+from tests.streams import EVEN, Recorder, binary, distance, mixed, train
 
 pytestmark = pytest.mark.parametrize("wrap", [ss.ReplayOverSampler, ss.SMOTE])
 
@@ -97,3 +97,21 @@ def test_an_event_that_the_model_refuses_is_not_replayed(wrap):
         model.learn_one(None, 1)
     train(model, [({"a": float(i)}, int(i == 50)) for i in range(100)])
     assert model.classifier.class_counts[1] > 40
+
+
+def test_two_typos_are_not_replayed(wrap):
+    labels = binary(0, (0.05, 6_000))
+    labels[[2_000, 4_000]] = 2
+    taught = Counter(np.concatenate(updates(wrap(Recorder(), seed=1), labels)).tolist())
+    assert taught[2] == 2
+    assert taught[1] == pytest.approx(taught[0], rel=0.01)
+
+
+def test_a_real_new_class_is_replayed_to_its_share(wrap):
+    labels = np.append(binary(0, (0.05, 3_000)), mixed(0, [0.9, 0.05, 0.05], 3_000))
+    taught = updates(wrap(Recorder(), seed=1), labels)
+    assert distance(np.concatenate(taught[3_500:]), None) < 0.01
+
+
+def test_a_balanced_stream_needs_few_replays(wrap):
+    assert sum(map(len, updates(wrap(Recorder(), seed=1), binary(0, (0.5, 4_000))))) < 4_200

@@ -6,6 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import streamsample as ss
+from streamsample._utils import threads
 from tests.streams import Recorder, train
 
 
@@ -77,4 +78,13 @@ def test_keys_that_never_return_are_forgotten():
 
 
 def test_events_without_features_do_no_harm():
-    assert set(map(len, children([{}, {}, {"a": None}], lambda i: {}, n=200))) <= {0, 1}
+    made = children([{}, {}, {"a": None}], lambda i: {}, n=200)
+    assert len(made) == 100
+    assert {tuple(x.items()) for x in made} == {(), (("a", None),)}
+
+
+def test_blas_is_left_alone(monkeypatch):
+    monkeypatch.setattr(threads, "_blas_libraries", lambda: pytest.fail("BLAS was looked up"))
+    rows = np.random.default_rng(0).normal(size=(700, 30)).tolist()
+    rare = [dict(enumerate(row)) for row in rows]
+    assert len(children(rare, lambda i: {}, n=200, buffer_size=700)) == 100

@@ -45,15 +45,21 @@ def test_a_class_may_move_and_change_its_name(stored, monkeypatch):
 def test_a_run_goes_on_from_it_and_learns_each_event_once(stored, file, checkpoint):
     shutil.copy(stored, checkpoint)
     assert load(checkpoint).predict({"a": 2, "b": 1}).ready
+    at_first = load(checkpoint).model.members
     learn(SAVED_AFTER + 50, file, checkpoint)
     resumed = learn(len(MESSAGES), file, checkpoint)
     unbroken = learn(len(MESSAGES), file, None)
     assert resumed.counters == unbroken.counters
     for old, new in zip(resumed.model.members, unbroken.model.members, strict=True):
         assert old.sampler.seen == new.sampler.seen
+    pairs = zip(resumed.model.members[:5], unbroken.model.members, at_first, strict=False)
+    for old, new, stored in pairs:
         # Not equal: a later release may make other random choices from the same state.
-        expected = new.predict_proba_one({"a": 2})
-        assert old.predict_proba_one({"a": 2}) == pytest.approx(expected, abs=0.15)
+        assert old.sampler.kept == pytest.approx(new.sampler.kept, rel=0.1)
+        assert stored.sampler.kept != pytest.approx(new.sampler.kept, rel=0.1)
+        # The model inside, which starts from 2 for each class, has had every use before and since.
+        updates = [sum(counts) - 2 for counts in zip(*old.classifier.counts.values(), strict=True)]
+        assert updates == [old.sampler.kept[0], old.sampler.kept[1]]
 
 
 def write_format_1(path, model, scorer, **join):

@@ -2,7 +2,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from streamsample._utils.threads import run_jobs, thread_limit
 
@@ -20,12 +20,18 @@ def test_an_error_reaches_the_caller_and_later_calls_work():
     assert run_jobs(abs, [-1, -2], threaded=True) == [1, 2]
 
 
+def test_two_jobs_run_at_the_same_time():
+    both = threading.Barrier(2, timeout=30)
+    with threadpool_limits(2):
+        assert sorted(run_jobs(lambda _: both.wait(), range(2), threaded=True)) == [0, 1]
+
+
 def test_a_limit_of_one_keeps_work_on_the_calling_thread():
     def worker(_):
         threading.Event().wait(0.001)
         return threading.get_ident()
 
-    with thread_limit(1):
+    with threadpool_limits(2), thread_limit(1):
         assert set(run_jobs(worker, range(20), threaded=True)) == {threading.get_ident()}
 
 

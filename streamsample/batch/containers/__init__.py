@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Set
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import issparse
 
@@ -54,8 +54,10 @@ def _container(data: Any, name: str) -> Container:
             return ArrowArray(data)
     if isinstance(nw.from_native(data, pass_through=True), nw.LazyFrame):
         raise TypeError(f"{name} is a lazy frame: collect it first")
-    if not isinstance(data, Mapping | Set) and (array := np.asarray(data)).ndim:
-        return Array(array)
+    if not isinstance(data, Mapping | Set):
+        array = np.asarray(data)
+        if array.ndim:
+            return Array(array)
     raise TypeError(
         f"{name} must be an array, a sparse matrix, a data frame or a list, "
         f"got {type(data).__name__}"

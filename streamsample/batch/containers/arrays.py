@@ -17,7 +17,9 @@ class Array(Container):
     """An array of any dtype and any number of dimensions."""
 
     def __init__(self, array: np.ndarray) -> None:
-        self.native, self.values, self.shape = array, np.asarray(array), array.shape
+        self.native = array
+        self.values = np.asarray(array)
+        self.shape = array.shape
 
     def take(self, plan: Plan) -> Any:
         if type(self.native) is not np.ndarray:  # a mask or a matrix keeps its own behaviour

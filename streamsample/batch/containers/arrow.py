@@ -17,9 +17,11 @@ class ArrowTable(Frame):
 
     def __init__(self, data: Any) -> None:
         self.arrow = arrow = sys.modules["pyarrow"]
-        self.is_batch, self.schema = isinstance(data, arrow.RecordBatch), data.schema
+        self.is_batch = isinstance(data, arrow.RecordBatch)
+        self.schema = data.schema
         table = arrow.Table.from_batches([data]) if self.is_batch else data
-        names, kinds = self.schema.names, [kind.id for kind in self.schema.types]
+        names = self.schema.names
+        kinds = [kind.id for kind in self.schema.types]
         self.is_altered = len(set(names)) < len(names) or not _stand_ins().keys().isdisjoint(kinds)
         if self.is_altered:
             columns = list(map(_workable, table.columns))
@@ -39,7 +41,8 @@ class ArrowTable(Frame):
         return batch.to_tensor(null_to_nan=nullable, row_major=False).to_numpy()
 
     def _split(self, values: np.ndarray) -> list[Any]:
-        flat, length = self.arrow.array(values.ravel("F")), len(values)
+        flat = self.arrow.array(values.ravel("F"))
+        length = len(values)
         return [flat.slice(start, length) for start in range(0, values.size, length)]
 
     def _join(self, columns: list[Any]) -> Any:
@@ -60,7 +63,8 @@ class ArrowArray(Column):
 
     def __init__(self, array: Any) -> None:
         arrow = sys.modules["pyarrow"]
-        self.type, self.is_plain = array.type, isinstance(array, arrow.Array)
+        self.type = array.type
+        self.is_plain = isinstance(array, arrow.Array)
         super().__init__(_workable(arrow.chunked_array([array]) if self.is_plain else array))
 
     def take(self, plan: Plan) -> Any:

@@ -12,11 +12,14 @@ from streamsample._utils.threads import run_jobs, spans
 from streamsample.batch.plan import Plan
 from streamsample.neighbors.interpolation import between, takes_partner, whole_between
 
-_PIECE = 2**17  # values at a time; half as many share a small table better
+_PIECE = 2**17  # values at a time
 _THREADED = 2**18  # values of output that repay waking a thread
 
+_Piece = tuple[np.ndarray, np.ndarray, slice, bool]
+"""The input, the output, rows of that output, and whether they are new."""
 
-def blend(
+
+def write_between(
     values: np.ndarray,
     source: np.ndarray,
     partner: np.ndarray,
@@ -28,20 +31,17 @@ def blend(
     def nearer() -> np.ndarray:
         return gather(values, np.where(takes_partner(fraction), partner, source))
 
-    kind, along = values.dtype.kind, fraction if values.ndim == 1 else fraction[:, None]
+    kind = values.dtype.kind
+    along = fraction if values.ndim == 1 else fraction[:, None]
     if kind == "f":
-        in_place = out.flags.forc and values.itemsize > 2  # half floats would overflow
-        wide = np.promote_types(values.dtype, np.float32)
-        new = (
-            gather(values, partner, out)
-            if in_place
-            else gather(values, partner).astype(wide, copy=False)
-        )
-        with np.errstate():  # which also restores the buffer size
-            if new.shape[0 if new.flags.f_contiguous else -1] >= 128:
-                np.setbufsize(128)  # a larger buffer has numpy copy the fractions out for each line
-            between(gather(values, source), new, along.astype(wide, copy=False))
-        if math.isnan(np.vdot(flat := new.ravel("K"), flat)):
+        wide = np.promote_types(values.dtype, np.float32)  # half floats would overflow
+        in_place = out.flags.forc and values.itemsize > 2
+        new = gather(values, partner, out if in_place else None)
+        if not in_place:
+            new = new.astype(wide, copy=False)
+        between(gather(values, source), new, along.astype(wide, copy=False))
+        flat = new.ravel("K")
+        if math.isnan(np.vdot(flat, flat)):  # the quickest way to learn whether any is NaN
             np.copyto(new, nearer(), where=np.isnan(new))
         if not in_place:
             out[:] = new
@@ -69,25 +69,21 @@ def filled(values: np.ndarray, plan: Plan) -> np.ndarray:
 def fill(pairs: Sequence[tuple[np.ndarray, np.ndarray]], plan: Plan) -> None:
     """Write the rows of `plan` from the first array of each pair into the second."""
     by_column = _lies_by_column(pairs[0][0])
-    if by_column and sum(out.shape[1] for _, out in pairs) > 16:
-        plan = plan.widened(pairs[0][0].dtype)  # once, and not again for each column
     pieces = [piece for values, out in pairs for piece in _pieces(values, out, plan, by_column)]
 
-    def write(run: slice) -> None:
-        for values, out, rows, is_new in pieces[run]:
-            copied = plan.source if is_new else plan.kept
-            if copied is None:
-                out[rows] = values[rows]
-            elif not is_new or plan.partner is None:
-                gather(values, copied[rows], out[rows])
-            else:
-                partner, fraction = plan.blend
-                blend(values, plan.source[rows], partner[rows], fraction[rows], out[rows])
+    def write(piece: _Piece) -> None:
+        values, out, rows, is_new = piece
+        copied = plan.source if is_new else plan.kept
+        if copied is None:
+            out[rows] = values[rows]
+        elif not is_new or plan.partner is None:
+            gather(values, copied[rows], out[rows])
+        else:
+            partner, fraction = plan.partners_and_fractions
+            write_between(values, plan.source[rows], partner[rows], fraction[rows], out[rows])
 
-    # A thread takes a long run of pieces, so that no two wait for the same new page of memory.
     size = sum(out.size for _, out in pairs if not out.dtype.hasobject)
-    runs = spans(len(pieces), len(pieces) // 24 if size >= _THREADED else len(pieces))
-    run_jobs(write, runs, threaded=size > 10_000)
+    run_jobs(write, pieces, threaded=size >= _THREADED)
 
 
 def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
@@ -106,18 +102,16 @@ def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray | None = None) 
     return out
 
 
-def _pieces(
-    values: np.ndarray, out: np.ndarray, plan: Plan, by_column: bool
-) -> Iterator[tuple[np.ndarray, np.ndarray, slice, bool]]:
-    """Input, output, rows of that output, and whether they are new. A column is done at once."""
+def _pieces(values: np.ndarray, out: np.ndarray, plan: Plan, by_column: bool) -> Iterator[_Piece]:
+    """An array that lies by column is cut into columns first, so that each is read only once."""
     groups = [(values, out)]
     if by_column:
         columns = spans(out.shape[1], _PIECE // max(len(out), 1))
         groups = [(values[:, span], out[:, span]) for span in columns]
     for part, target in groups:
-        size = _PIECE if by_column or out.size > 6 * _PIECE else _PIECE // 2
-        step = size // max(math.prod(part.shape[1:]), 1)
-        old, new = target[: plan.n_kept], target[plan.n_kept :]
+        step = _PIECE // max(math.prod(part.shape[1:]), 1)
+        old = target[: plan.n_kept]
+        new = target[plan.n_kept :]
         yield from ((part, old, rows, False) for rows in spans(len(old), 2 * step))
         yield from ((part, new, rows, True) for rows in spans(len(new), step))
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from streamsample._utils.threads import spans
@@ -31,7 +31,10 @@ class Frame(Container):
 
     def __init__(self, table: Any, names: list[str], kinds: Sequence[Hashable]) -> None:
         """Columns whose `kinds` are equal have dtypes of one class."""
-        self.table, self.shape, self.names, self._kinds = table, table.shape, names, kinds
+        self.table = table
+        self.shape = table.shape
+        self.names = names
+        self._kinds = kinds
         self._read: dict[tuple[int, ...], np.ndarray] = {}
 
     def take(self, plan: Plan) -> Any:
@@ -43,7 +46,8 @@ class Frame(Container):
         rows, new = plan.among_parents()
         columns: dict[int, Any] = {}
         for dtype, positions in self._groups(categorical):
-            if (values := self._complete(dtype, positions, rows)) is not None:
+            values = self._complete(dtype, positions, rows)
+            if values is not None:
                 made = self._split(filled(values, new))
             elif _is_number(dtype) or dtype in _TICKS:
                 parents = self._narwhals(positions, rows).iter_columns()
@@ -129,7 +133,8 @@ class Frame(Container):
         """Columns of one dtype as a matrix. A small table is converted only once."""
         if self.shape[0] * self.shape[1] > _SLAB:
             return self._matrix(self._select(positions, rows))
-        if (key := tuple(positions)) not in self._read:
+        key = tuple(positions)
+        if key not in self._read:
             self._read[key] = self._matrix(self._select(positions, None))
         return self._read[key] if rows is None else gather(self._read[key], rows)
 
@@ -147,7 +152,8 @@ class Column(Container):
     """A series."""
 
     def __init__(self, series: Any) -> None:
-        self.series, self.shape = nw.from_native(series, series_only=True), (len(series),)
+        self.series = nw.from_native(series, series_only=True)
+        self.shape = (len(series),)
 
     def take(self, plan: Plan) -> Any:
         return self.series[plan.sources()].to_native()

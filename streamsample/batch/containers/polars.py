@@ -28,7 +28,8 @@ class PolarsFrame(Frame):
         return np.asfortranarray(table.to_numpy())
 
     def _split(self, values: np.ndarray) -> list[Any]:
-        flat, length = self.polars.Series(values.ravel("F")), len(values)
+        flat = self.polars.Series(values.ravel("F"))
+        length = len(values)
         return [flat.slice(start, length) for start in range(0, values.size, length)]
 
     def _join(self, columns: list[Any]) -> Any:

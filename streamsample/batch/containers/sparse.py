@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from streamsample._utils.threads import run_jobs, spans
 from streamsample.batch.containers.base import Block, Container
-from streamsample.batch.containers.filling import blend
+from streamsample.batch.containers.filling import write_between
 from streamsample.batch.containers.values import category_block
 from streamsample.batch.plan import Plan
 from streamsample.neighbors.interpolation import takes_partner
@@ -20,7 +20,8 @@ class Sparse(Container):
     """A sparse matrix of any format. It is never made dense."""
 
     def __init__(self, matrix: Any) -> None:
-        self.native, self.shape = matrix, matrix.shape
+        self.native = matrix
+        self.shape = matrix.shape
         self.rows = matrix.tocsr()
 
     def take(self, plan: Plan) -> Any:
@@ -34,17 +35,20 @@ class Sparse(Container):
         # the source's position is in the low bits, the partner's in the high bits, 0 if absent.
         positions = np.arange(1, len(values))
         places = csr_array((positions, parents.indices, parents.indptr), parents.shape)
-        partner, fraction = new.blend
+        partner, fraction = new.partners_and_fractions
 
         def interpolate(span: slice) -> csr_array:
-            sources, partners = new.source[span], partner[span]
+            sources = new.source[span]
+            partners = partner[span]
             # Many new rows share both parents, which are lined up only once.
             keys = sources.astype(np.int64) << 32 | partners
             _, firsts, pair = np.unique(keys, return_index=True, return_inverse=True)
-            low, high = places[sources[firsts]], places[partners[firsts]]
+            low = places[sources[firsts]]
+            high = places[partners[firsts]]
             high.data <<= 32
             both = (low + high)[pair]
-            ours, theirs = both.data & (2**32 - 1), both.data >> 32
+            ours = both.data & (2**32 - 1)
+            theirs = both.data >> 32
             fractions = np.repeat(fraction[span], np.diff(both.indptr))
             if categorical:  # a value blended with itself stays as it is
                 copied = np.isin(both.indices, list(categorical))
@@ -52,17 +56,16 @@ class Sparse(Container):
                 ours[copied] = theirs[copied] = nearer[copied]
             both.data = np.empty(len(ours), values.dtype)
             if len(ours):
-                blend(values, ours, theirs, fractions, both.data)
+                write_between(values, ours, theirs, fractions, both.data)
             both.eliminate_zeros()
             return both
 
         pieces = spans(len(partner), int(2**17 / max(parents.nnz / len(rows), 1)))
         kept = self.rows if plan.kept is None else self.rows[plan.kept]
         parts = [kept, *run_jobs(interpolate, pieces, threaded=len(pieces) > 1)]
-        data, indices, lengths = (
-            np.concatenate(arrays)
-            for arrays in zip(*((p.data, p.indices, np.diff(p.indptr)) for p in parts), strict=True)
-        )
+        data = np.concatenate([part.data for part in parts])
+        indices = np.concatenate([part.indices for part in parts])
+        lengths = np.concatenate([np.diff(part.indptr) for part in parts])
         starts = np.zeros(len(plan) + 1, indices.dtype if len(data) < 2**31 else np.int64)
         lengths.cumsum(out=starts[1:])
         out = type(self.rows)((data, indices, starts), (len(plan), self.shape[1]))

@@ -17,7 +17,8 @@ from streamsample.core.codes import factorize
 from streamsample.core.labels import is_missing
 from streamsample.neighbors.interpolation import between
 
-_MICROSECONDS, _TICK = np.dtype("m8[us]"), timedelta(microseconds=1)
+_MICROSECONDS = np.dtype("m8[us]")
+_TICK = timedelta(microseconds=1)
 
 
 def category_block(values: np.ndarray) -> Block:
@@ -60,7 +61,7 @@ class Objects:
         """The column's rows in a plan with partners."""
         column = filled(self.values, plan.copying_nearer())
         if self.dtype is not None and self.blends:
-            partner, _ = plan.blend
+            partner, _ = plan.partners_and_fractions
             both = ~(self.missing[plan.source] | self.missing[partner])
             column[plan.n_kept :][both] = self._blended(plan.only_new(both))
         return column
@@ -69,7 +70,7 @@ class Objects:
         if self.dtype != _MICROSECONDS:
             return filled(self._numbers(), plan).astype(object)
         # Their own arithmetic keeps the class, zone and resolution that numpy would lose.
-        partner, fraction = plan.blend
+        partner, fraction = plan.partners_and_fractions
         parents = zip(
             self.values[plan.source], self.values[partner], fraction.tolist(), strict=True
         )
@@ -106,7 +107,8 @@ class Objects:
         return np.dtype("M8[D]") if types == {date} else None
 
     def _numbers(self) -> np.ndarray:
-        numbers, present = np.zeros(len(self.values), self.dtype), self.values[~self.missing]
+        numbers = np.zeros(len(self.values), self.dtype)
+        present = self.values[~self.missing]
         if self.dtype == _MICROSECONDS:
             origin = _in_utc(present[0])
             present = np.fromiter(((value - origin) // _TICK for value in present), np.int64)

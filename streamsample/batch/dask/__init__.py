@@ -3,36 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import dask
 import dask.dataframe as dd
 import numpy as np
 from sklearn.base import clone
 
-from streamsample.batch.base import Sampler
 from streamsample.batch.containers import wrap
 from streamsample.batch.dask.partitions import Partitions
 from streamsample.batch.dask.pieces import drawn_pieces, smote_pieces
-from streamsample.batch.draws import generator
-from streamsample.batch.random import RandomOverSampler, RandomUnderSampler
-from streamsample.batch.smote import SMOTE
+from streamsample.batch.draws import as_generator
+from streamsample.batch.protocol import Grower, Planner
 from streamsample.batch.table import Table
 
 
-def resample(sampler: Sampler, X: Any, y: Any, aligned: Mapping[str, Any]) -> tuple[Any, ...]:
+def resample(sampler: Planner, X: Any, y: Any, aligned: Mapping[str, Any]) -> tuple[Any, ...]:
     """X, y and the aligned series, resampled and lazy. Only the labels are read now."""
-    if not isinstance(sampler, RandomUnderSampler | RandomOverSampler | SMOTE):
+    if sampler._on_dask is None:
         raise TypeError(
             f"{type(sampler).__name__} needs all rows in memory: compute X and y first, "
             "or use RandomUnderSampler, RandomOverSampler or SMOTE"
         )
-    rng = generator(sampler.random_state)
+    rng = as_generator(sampler.random_state)
     series = {name: values for name, values in aligned.items() if values is not None}
     source = Partitions(X, y, series)
     columns = source.meta.iloc[:, : source.width]
-    if isinstance(sampler, SMOTE):
-        sampler._check_parameters()
+    if sampler._on_dask == "by class":  # refuse bad parameters before anything is computed
+        cast(Grower, sampler)._check_parameters()
         sampler._categorical(Table(columns.reindex([0]), [0]))
 
     census = source.count()
@@ -40,7 +38,7 @@ def resample(sampler: Sampler, X: Any, y: Any, aligned: Mapping[str, Any]) -> tu
     quotas = sampler._quotas(census.totals, y)
     # The result must not change if the sampler does, and its seed stays on this side.
     method = clone(sampler).set_params(random_state=None, sampling_strategy="auto")
-    if isinstance(method, SMOTE):
+    if sampler._on_dask == "by class":
         pieces = smote_pieces(method, source, census, quotas, rng)
     else:
         pieces = drawn_pieces(method, source, census, quotas, rng)
@@ -49,7 +47,8 @@ def resample(sampler: Sampler, X: Any, y: Any, aligned: Mapping[str, Any]) -> tu
 
     starts = np.cumsum([0, *(piece.n_rows for piece in pieces)]).tolist()
     parts = [piece.delayed(start) for piece, start in zip(pieces, starts, strict=False)]
-    meta, divisions = source.meta.reset_index(drop=True), (*starts[:-1], starts[-1] - 1)
+    meta = source.meta.reset_index(drop=True)
+    divisions = (*starts[:-1], starts[-1] - 1)
     with dask.config.set({"dataframe.convert-string": False}):  # objects stay objects
         result = dd.from_delayed(parts, meta, divisions, verify_meta=False)
     X_new, y_new, *others = source.separate(result)

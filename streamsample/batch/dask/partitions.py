@@ -15,7 +15,7 @@ import pandas as pd
 from dask.dataframe.utils import make_meta
 from dask.utils import get_default_shuffle_method
 
-from streamsample.batch.classes import Classes
+from streamsample.batch.classes import RowClasses
 from streamsample.batch.containers import wrap
 from streamsample.batch.table import Table
 from streamsample.core.labels import Label
@@ -28,14 +28,14 @@ _ADVICE = (
 )
 
 
-class Tally(NamedTuple):
+class PartitionCounts(NamedTuple):
     """A partition's rows by class, and a checksum of its labels in their order."""
 
     counts: dict[Label, int]
     order: int = 0
 
     @classmethod
-    def of(cls, classes: Classes) -> Self:
+    def of(cls, classes: RowClasses) -> Self:
         return cls(classes.counts, zlib.crc32(classes.codes.tobytes()))
 
 
@@ -43,7 +43,7 @@ class Tally(NamedTuple):
 class Census:
     """Rows by class, in each partition and in all."""
 
-    each: list[Tally]
+    each: list[PartitionCounts]
     totals: dict[Label, int]
 
 
@@ -71,7 +71,8 @@ class Partitions:
                     f"X has {X.npartitions:,} partitions, but {name} has {values.npartitions:,}: "
                     "take both from one frame"
                 )
-        self.y, self.width = y, len(X.columns)
+        self.y = y
+        self.width = len(X.columns)
         self.names = [values.name for values in series.values()]
         roles = tuple(series)
         self.meta = _join(*map(make_meta, [X, *series.values()]), roles=roles)
@@ -90,11 +91,11 @@ class Partitions:
             tasks = [count(part[LABEL], {"number": n}) for n, part in enumerate(self.parts)]
         each = dask.compute(*tasks)
         totals: Counter[Label] = Counter()
-        for tally in each:
-            totals.update(tally.counts)
+        for counted in each:
+            totals.update(counted.counts)
         if not totals:
             raise ValueError("X has 0 rows")
-        in_order = Classes.read(wrap(np.fromiter(totals, object), "y")).counts
+        in_order = RowClasses.read(wrap(np.fromiter(totals, object), "y")).counts
         return Census(list(each), {label: totals[label] for label in in_order})
 
     def separate(self, joined: Any) -> list[Any]:
@@ -103,7 +104,7 @@ class Partitions:
         return [joined[list(self.columns)], *(joined[key].rename(name) for key, name in others)]
 
 
-def read_table(part: pd.DataFrame, counted: Tally) -> Table:
+def read_table(part: pd.DataFrame, counted: PartitionCounts) -> Table:
     """A joined partition as a table, if it still holds what was counted."""
     table = Table(part, part[LABEL]) if len(part) else None
     if table is None or table.classes.counts != counted.counts:
@@ -111,7 +112,7 @@ def read_table(part: pd.DataFrame, counted: Tally) -> Table:
             f"a partition had these rows by class when it was counted, {counted.counts}, and now "
             f"has {table.classes.counts if table else {}}. {_ADVICE}"
         )
-    if Tally.of(table.classes) != counted:
+    if PartitionCounts.of(table.classes) != counted:
         raise RuntimeError(
             "a partition's labels are in another order than when it was counted, so X and y "
             f"might not match. {_ADVICE}"
@@ -141,8 +142,10 @@ def _join(X: pd.DataFrame, *series: pd.Series, roles: tuple[str, ...]) -> pd.Dat
     return joined
 
 
-def _count(labels: pd.Series, partition_info: dict[str, Any]) -> Tally:
+def _count(labels: pd.Series, partition_info: dict[str, Any]) -> PartitionCounts:
+    if not len(labels):
+        return PartitionCounts({})
     try:
-        return Tally.of(Classes.read(wrap(labels, "y"))) if len(labels) else Tally({})
+        return PartitionCounts.of(RowClasses.read(wrap(labels, "y")))
     except (TypeError, ValueError) as error:
         raise type(error)(f"in partition {partition_info['number']:,}: {error}") from None

@@ -14,11 +14,17 @@ import dask
 import numpy as np
 import pandas as pd
 
-from streamsample.batch.base import AmountSampler
+from streamsample.batch.children import warn_if_few
 from streamsample.batch.containers import wrap
-from streamsample.batch.dask.partitions import LABEL, Census, Partitions, Tally, read_table
-from streamsample.batch.draws import apportion, uses
-from streamsample.batch.smote import SMOTE, children, warn_if_few
+from streamsample.batch.dask.partitions import (
+    LABEL,
+    Census,
+    PartitionCounts,
+    Partitions,
+    read_table,
+)
+from streamsample.batch.draws import apportion
+from streamsample.batch.protocol import Grower, Planner, RowCounts
 from streamsample.batch.table import Table
 from streamsample.core.labels import Label
 
@@ -29,7 +35,8 @@ MAX_NEW_PARTITIONS = 100_000
 SMALL_PARTITION = 2**20
 """Values that a partition of new rows may hold, however small those of X are."""
 
-Counts = dict[Label, int]
+
+WholeClass = tuple[Table, pd.DataFrame]
 
 
 class Piece(NamedTuple):
@@ -45,41 +52,45 @@ class Piece(NamedTuple):
 
 
 def drawn_pieces(
-    sampler: AmountSampler,
+    sampler: Planner,
     source: Partitions,
     census: Census,
-    quotas: Counts,
+    quotas: RowCounts,
     rng: np.random.Generator,
 ) -> list[Piece]:
     """Random under-sampling or over-sampling, partition by partition."""
-    room, pieces = _room(source, census, quotas), []
+    room = _room(source, census, quotas)
+    pieces = []
     shares = _share(census, quotas, rng)
-    for part, tally, own in zip(source.parts, census.each, shares, strict=True):
-        counts = tally.counts
-        if (size := sum((counts | own).values())) <= 2 * room:
-            pieces.append(Piece(partial(_draw, sampler, tally, own, _seed(rng)), part, size))
+    for part, counted, own in zip(source.parts, census.each, shares, strict=True):
+        counts = counted.counts
+        size = sum((counts | own).values())
+        if size <= 2 * room:
+            pieces.append(Piece(partial(_draw, sampler, counted, own, _seed(rng)), part, size))
             continue
-        pieces.append(_unchanged(part, tally))
+        pieces.append(_unchanged(part, counted))
         for label, quota in own.items():
             for added in _batches(counts[label], quota - counts[label], room):
                 more = {label: counts[label] + added}
-                work = partial(_draw, sampler, tally, more, _seed(rng), only_new=True)
+                work = partial(_draw, sampler, counted, more, _seed(rng), only_new=True)
                 pieces.append(Piece(work, part, added))
     return [piece for piece in pieces if piece.n_rows]
 
 
 def smote_pieces(
-    sampler: SMOTE, source: Partitions, census: Census, quotas: Counts, rng: np.random.Generator
+    sampler: Grower, source: Partitions, census: Census, quotas: RowCounts, rng: np.random.Generator
 ) -> list[Piece]:
     """The partitions as they are, then new ones.
 
     If new rows joined their sources, every partition would wait in memory for the neighbours.
     """
     room = _room(source, census, quotas)
-    parts = [pair for pair in zip(source.parts, census.each, strict=True) if pair[1].counts]
-    pieces = [_unchanged(part, tally) for part, tally in parts]
+    pairs = zip(source.parts, census.each, strict=True)
+    parts = [(part, counted) for part, counted in pairs if counted.counts]
+    pieces = [_unchanged(part, counted) for part, counted in parts]
     for label, quota in quotas.items():
-        if quota == (count := census.totals[label]):
+        count = census.totals[label]
+        if quota == count:
             continue
         if count > MAX_CLASS_ROWS or count * source.width > MAX_CLASS_VALUES:
             raise ValueError(
@@ -87,24 +98,24 @@ def smote_pieces(
                 f"{source.width:,} columns are past the limit of {MAX_CLASS_ROWS:,} rows or "
                 f"{MAX_CLASS_VALUES:,} values: use RandomOverSampler or RandomUnderSampler"
             )
-        warn_if_few(label, count, sampler.k_neighbors)
+        warn_if_few(label, count, sampler._check_parameters())
         rows = [
-            _task(_of_class, part, tally=tally, label=label)
-            for part, tally in parts
-            if label in tally.counts
+            _task(_of_class, part, counted=counted, label=label)
+            for part, counted in parts
+            if label in counted.counts
         ]
         whole = _task(_gather, *rows, sampler=sampler, width=source.width)
         for added in _batches(count, quota - count, room):
-            work = partial(_interpolate, sampler, source.width, added, _seed(rng))
+            work = partial(_interpolate, sampler, added, _seed(rng))
             pieces.append(Piece(work, whole, added))
     return pieces
 
 
-def _share(census: Census, quotas: Counts, rng: np.random.Generator) -> list[Counts]:
+def _share(census: Census, quotas: RowCounts, rng: np.random.Generator) -> list[RowCounts]:
     """Each partition's quotas: they sum to the whole, and are within a row of proportional."""
-    shares: list[Counts] = [{} for _ in census.each]
+    shares: list[RowCounts] = [{} for _ in census.each]
     for label, quota in quotas.items():
-        holders = [place for place, tally in enumerate(census.each) if label in tally.counts]
+        holders = [place for place, counted in enumerate(census.each) if label in counted.counts]
         sizes = np.array([census.each[place].counts[label] for place in holders])
         # Only the change is shared out, so rounding cannot move a partition the wrong way.
         change = quota - census.totals[label]
@@ -116,7 +127,7 @@ def _share(census: Census, quotas: Counts, rng: np.random.Generator) -> list[Cou
 
 def _room(source: Partitions, census: Census, quotas: Mapping[Label, int]) -> int:
     """How many rows a partition of new rows should hold."""
-    largest = max(sum(tally.counts.values()) for tally in census.each)
+    largest = max(sum(counted.counts.values()) for counted in census.each)
     room = max(largest, SMALL_PARTITION // source.meta.shape[1])
     added = sum(quota - census.totals[label] for label, quota in quotas.items())
     if added > room * MAX_NEW_PARTITIONS:
@@ -146,8 +157,8 @@ def _task(work: Callable[..., Any], /, *inputs: Any, **constants: Any) -> Any:
     return dask.delayed(partial(work, **constants))(*inputs)
 
 
-def _unchanged(part: Any, tally: Tally) -> Piece:
-    return Piece(partial(_checked, tally=tally), part, sum(tally.counts.values()))
+def _unchanged(part: Any, counted: PartitionCounts) -> Piece:
+    return Piece(partial(_checked, counted=counted), part, sum(counted.counts.values()))
 
 
 def _indexed(source: Any, work: Callable[[Any], pd.DataFrame], start: int) -> pd.DataFrame:
@@ -155,46 +166,44 @@ def _indexed(source: Any, work: Callable[[Any], pd.DataFrame], start: int) -> pd
     return rows.set_axis(pd.RangeIndex(start, start + len(rows)))
 
 
-def _checked(part: pd.DataFrame, tally: Tally) -> pd.DataFrame:
-    read_table(part, tally)
+def _checked(part: pd.DataFrame, counted: PartitionCounts) -> pd.DataFrame:
+    read_table(part, counted)
     return part
 
 
 def _draw(
-    sampler: AmountSampler,
-    tally: Tally,
-    quotas: Counts,
+    sampler: Planner,
+    counted: PartitionCounts,
+    quotas: RowCounts,
     seed: int,
     part: pd.DataFrame,
     only_new: bool = False,
 ) -> pd.DataFrame:
-    table = read_table(part, tally)
+    table = read_table(part, counted)
     plan = sampler._draw(table, quotas, np.random.default_rng(seed))
     return table.X.build(plan.only_new() if only_new else plan)
 
 
-def _of_class(part: pd.DataFrame, tally: Tally, label: Label) -> pd.DataFrame:
-    return part.take(read_table(part, tally).classes.rows(label))
+def _of_class(part: pd.DataFrame, counted: PartitionCounts, label: Label) -> pd.DataFrame:
+    return part.take(read_table(part, counted).classes.rows(label))
 
 
-def _gather(*parts: pd.DataFrame, sampler: SMOTE, width: int) -> tuple[Any, ...]:
-    """A whole class, its columns that are named as categorical, and each row's neighbours."""
+def _gather(*parts: pd.DataFrame, sampler: Grower, width: int) -> WholeClass:
+    """A whole class as a table that knows its neighbours, and the columns that follow X."""
     rows = pd.concat(parts, ignore_index=True)
     for name, dtype in parts[0].dtypes.items():
         # Each partition may have categories of its own, which `concat` turns into plain values.
         if isinstance(dtype, pd.CategoricalDtype) and rows[name].dtype != dtype:
             rows[name] = rows[name].astype("category")
     table = Table(rows.iloc[:, :width], rows[LABEL])
-    (label,), categorical = table.classes.counts, sampler._categorical(table)
-    return rows, categorical, table.class_neighbours(label, sampler.k_neighbors, categorical)
+    (label,) = table.classes.counts
+    table.class_neighbours(label, sampler._check_parameters(), sampler._categorical(table))
+    return table, rows.iloc[:, width:]
 
 
-def _interpolate(
-    sampler: SMOTE, width: int, total: int, seed: int, whole: tuple[Any, ...]
-) -> pd.DataFrame:
-    rows, categorical, partners = whole
-    rng, size = np.random.default_rng(seed), len(rows)
-    repeats = uses(rng, size, total, even=sampler.even)
-    plan = children(size, np.arange(size), partners, repeats, rng).only_new()
-    X = wrap(rows.iloc[:, :width], "X").build(plan, categorical)
-    return pd.concat([X, wrap(rows.iloc[:, width:], "y").build(plan.copying_sources())], axis=1)
+def _interpolate(sampler: Grower, total: int, seed: int, whole: WholeClass) -> pd.DataFrame:
+    table, followers = whole
+    (label,) = table.classes.counts
+    plan = sampler._grow(table, label, total, np.random.default_rng(seed)).only_new()
+    X = table.X.build(plan, sampler._categorical(table))
+    return pd.concat([X, wrap(followers, "y").build(plan.copying_sources())], axis=1)

@@ -12,6 +12,7 @@ from typing import Self
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
 
 _PULL = 0.05  # towards no correction, in rows: keeps the fit finite when the classes separate
 _LEAST_SLOPE = 1e-3  # above 0, so that the order of the rows is kept
@@ -30,19 +31,18 @@ class Calibration:
         """The most likely correction, given the column of each row's true class."""
         # A vote of 0 in 5 means "under 1 in 5", not "never".
         floor = max(float(proba.min(where=proba > 0, initial=1)) / 2, 1e-300)
-        logs, weights = _logs(proba, floor), weights / weights.mean()
-        true_logs = logs[codes, np.arange(len(codes))] @ weights
-        sizes = np.bincount(codes, weights, len(logs))
-        start = np.append(1.0, np.zeros(len(logs)))
+        logs = _logs(proba, floor)
+        weights = weights / weights.mean()
+        truths = codes, np.arange(len(codes))
+        start = np.append(1.0, np.zeros(len(logs)))  # the slope, then the intercepts
 
         def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            shares, log_totals = _softmax(point[0] * logs + point[1:, None])
+            log_proba = log_softmax(point[0] * logs + point[1:, None], axis=0)
+            errors = np.exp(log_proba)
+            errors[truths] -= 1
+            gradient = np.append((errors * logs).sum(axis=0) @ weights, errors @ weights)
             moved = point - start
-            value = log_totals @ weights - point[0] * true_logs - point[1:] @ sizes
-            slopes = np.append(
-                (shares * logs).sum(axis=0) @ weights - true_logs, shares @ weights - sizes
-            )
-            return value + _PULL * moved @ moved / 2, slopes + _PULL * moved
+            return _PULL * moved @ moved / 2 - log_proba[truths] @ weights, gradient + _PULL * moved
 
         bounds = [(_LEAST_SLOPE, None)] + [(None, None)] * len(logs)
         best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x
@@ -50,17 +50,9 @@ class Calibration:
 
     def apply(self, proba: np.ndarray) -> np.ndarray:
         """Corrected probabilities."""
-        return _softmax(self.slope * _logs(proba, self.floor) + self.intercepts[:, None])[0].T
+        return softmax(self.slope * _logs(proba, self.floor) + self.intercepts[:, None], axis=0).T
 
 
 def _logs(proba: np.ndarray, floor: float) -> np.ndarray:
     """A row for each class, since numpy is slow along a short last axis."""
     return np.log(np.ascontiguousarray(proba.T, float) + floor)
-
-
-def _softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's shares, and the log of what they were divided by."""
-    top = logits.max(axis=0)
-    powers = np.exp(logits - top)
-    totals = powers.sum(axis=0)
-    return powers / totals, top + np.log(totals)

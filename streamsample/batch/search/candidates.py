@@ -74,7 +74,8 @@ def list_candidates(
 def _listed(values: Any, name: str) -> list[Any]:
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
         raise TypeError(f"{name} must be a list, got {values!r:.80}")
-    if not (values := list(values)):
+    values = list(values)
+    if not values:
         raise ValueError(f"{name} is empty")
     return values
 

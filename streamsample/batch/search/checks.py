@@ -9,14 +9,14 @@ from sklearn.utils import get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from streamsample.batch.classes import Classes
+from streamsample.batch.classes import RowClasses
 from streamsample.batch.containers import wrap
 from streamsample.batch.search.folds import Fold
 from streamsample.batch.table import Table
 from streamsample.core.labels import list_labels
 
 
-def check_data(X: Any, y: Any, **aligned: Any) -> tuple[np.ndarray, Classes]:
+def check_data(X: Any, y: Any, **aligned: Any) -> tuple[np.ndarray, RowClasses]:
     """The labels as scikit-learn's classifiers read them, and their classes."""
     table = Table(X, y)
     if table.X.shape[1:] == (0,):
@@ -25,7 +25,8 @@ def check_data(X: Any, y: Any, **aligned: Any) -> tuple[np.ndarray, Classes]:
         )
     y = column_or_1d(y, warn=True)
     check_classification_targets(y)
-    if len(counts := table.classes.counts) < 2:
+    counts = table.classes.counts
+    if len(counts) < 2:
         raise ValueError(f"a search needs two classes, but y has 1 class: {list_labels(counts)}")
     for name, values in aligned.items():
         if values is not None:
@@ -35,7 +36,8 @@ def check_data(X: Any, y: Any, **aligned: Any) -> tuple[np.ndarray, Classes]:
 
 def check_known(y: Any, classes: np.ndarray) -> None:
     """Refuse labels of which the search knows none, such as text after a fit on numbers."""
-    labels, known = Classes.read(wrap(y, "y")).counts, classes.tolist()
+    labels = RowClasses.read(wrap(y, "y")).counts
+    known = classes.tolist()
     if not set(labels) & set(known):
         raise ValueError(
             f"y has the labels {list_labels(labels)}, but the search was fitted on "
@@ -45,7 +47,8 @@ def check_known(y: Any, classes: np.ndarray) -> None:
 
 def check_model(model: Any, must_rank: bool) -> None:
     """Refuse an estimator that cannot be trained on resampled rows, or cannot be scored."""
-    tags, name = get_tags(model), type(model).__name__
+    tags = get_tags(model)
+    name = type(model).__name__
     if tags.estimator_type != "classifier":
         raise TypeError(f"estimator must be a classifier, got {name}")
     if tags.input_tags.pairwise:
@@ -57,7 +60,7 @@ def check_model(model: Any, must_rank: bool) -> None:
         )
 
 
-def check_folds(folds: list[Fold], classes: Classes, sides: tuple[str, ...]) -> None:
+def check_folds(folds: list[Fold], classes: RowClasses, sides: tuple[str, ...]) -> None:
     """Refuse folds that validate on a training row, or whose named sides lack a class."""
     for number, fold in enumerate(folds, 1):
         if shared := np.isin(fold.validation, fold.training).sum():

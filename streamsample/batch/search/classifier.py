@@ -16,12 +16,12 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from tqdm.auto import tqdm
 
-from streamsample.batch.draws import generator
+from streamsample.batch.draws import as_generator
 from streamsample.batch.search.candidates import METHODS, MULTIPLIERS, Candidate, list_candidates
 from streamsample.batch.search.checks import check_data, check_folds, check_known, check_model
 from streamsample.batch.search.folds import Fold, make_folds
 from streamsample.batch.search.results import plot_results, tabulate
-from streamsample.batch.search.scoring import AveragePrecision, Judge, make_scorer
+from streamsample.batch.search.scoring import AveragePrecision, FoldScorer, make_scorer
 from streamsample.batch.search.trials import Trainer, Trial, following
 
 
@@ -140,7 +140,7 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """
         y, classes = check_data(X, y, groups=groups, sample_weight=fit_params.get("sample_weight"))
         counts = classes.counts
-        seed = int(generator(self.random_state).integers(2**32))
+        seed = int(as_generator(self.random_state).integers(2**32))
         candidates = list_candidates(self.methods, self.multipliers, counts, seed)
         settings = list(ParameterGrid(self.param_grid or {}))
         models = [clone(self.estimator).set_params(**clone(row, safe=False)) for row in settings]
@@ -151,23 +151,30 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         folds = make_folds(self.cv, X, y, groups, classes, seed)
         check_folds(folds, classes, Fold._fields if by_precision else ("training",))
 
-        judge = Judge(Trainer(models, X, y, scorer, fit_params), folds)
-        trials = self._run(judge, candidates)
-        results = tabulate(candidates, settings, trials, judge.scores(trials))
+        fold_scorer = FoldScorer(Trainer(models, X, y, scorer, fit_params), folds)
+        trials = self._run(fold_scorer, candidates)
+        results = tabulate(candidates, settings, trials, fold_scorer.scores(trials))
         index = int(results["rank_test_score"].argmin())
-        best, setting = candidates[index // len(settings)], index % len(settings)
+        best = candidates[index // len(settings)]
+        setting = index % len(settings)
         if best.sampler is not None:
             X, y = best.sampler.fit_resample(X, y)
             fit_params = following(fit_params, best.sampler._fitted_plan)
         model = models[setting].fit(X, y, **fit_params)
-        calibration = judge.calibration(trials[index])
+        calibration = fold_scorer.calibration(trials[index])
 
-        self.best_estimator_, self.best_sampler_ = model, best.sampler
-        self.best_method_, self.best_multiplier_ = best.method, best.multiplier
-        self.best_params_, self.best_index_ = settings[setting], index
+        self.best_estimator_ = model
+        self.best_sampler_ = best.sampler
+        self.best_method_ = best.method
+        self.best_multiplier_ = best.multiplier
+        self.best_params_ = settings[setting]
+        self.best_index_ = index
         self.best_score_ = float(results["mean_test_score"][index])
-        self.cv_results_, self.classes_, self.n_splits_ = results, judge.classes, len(folds)
-        self._calibration, self._scorer = calibration, scorer
+        self.cv_results_ = results
+        self.classes_ = fold_scorer.classes
+        self.n_splits_ = len(folds)
+        self._calibration = calibration
+        self._scorer = scorer
         return self
 
     @available_if(_has_proba)
@@ -227,9 +234,10 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         tags.input_tags = replace(get_tags(self.estimator).input_tags)
         return tags
 
-    def _run(self, judge: Judge, candidates: list[Candidate]) -> list[tuple[Trial, ...]]:
+    def _run(self, fold_scorer: FoldScorer, candidates: list[Candidate]) -> list[tuple[Trial, ...]]:
         """The trials of each candidate and setting, by fold."""
-        trainer, folds = judge.trainer, judge.folds
+        trainer = fold_scorer.trainer
+        folds = fold_scorer.folds
         # A job holds all the multipliers of a method, so that they share their neighbours.
         methods = [list(group) for _, group in groupby(candidates, lambda each: each.method)]
         jobs = (delayed(trainer.run)(fold, method) for fold in folds for method in methods)
@@ -239,7 +247,7 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         with tqdm(desc="Searching", total=width * len(folds), unit="fit", disable=hidden) as bar:
             for done in Parallel(self.n_jobs, return_as="generator")(jobs):
                 if not trials:
-                    judge.rehearse(done[0])
+                    fold_scorer.dry_run(done[0])
                 trials += done
                 bar.update(len(done))
         return [tuple(trials[place::width]) for place in range(width)]

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
 
 from streamsample._utils.checks import check_number
-from streamsample.batch.classes import Classes
+from streamsample.batch.classes import RowClasses
 
 
 class Fold(NamedTuple):
@@ -18,12 +18,13 @@ class Fold(NamedTuple):
     validation: np.ndarray
 
 
-def make_folds(cv: Any, X: Any, y: Any, groups: Any, classes: Classes, seed: int) -> list[Fold]:
+def make_folds(cv: Any, X: Any, y: Any, groups: Any, classes: RowClasses, seed: int) -> list[Fold]:
     """The folds of a splitter or a list. A number means shuffled, stratified folds."""
     if not hasattr(cv, "split") and not np.iterable(cv):
         check_number(cv, "cv", at_least=2, whole=True)
         rare = classes.smallest
-        if (count := classes.counts[rare]) < cv:
+        count = classes.counts[rare]
+        if count < cv:
             advice = f"set cv={count} or fewer" if count > 1 else "a search needs at least 2"
             raise ValueError(
                 f"class {rare!r} has {count:,} of the {len(y):,} rows, too few to put one in each "
@@ -35,5 +36,5 @@ def make_folds(cv: Any, X: Any, y: Any, groups: Any, classes: Classes, seed: int
     splits = check_cv(cv).split(X, y, groups)
     folds = [Fold(*(np.sort(rows[part]) for part in split)) for split in splits]
     if not folds:
-        raise ValueError("cv gave no folds. If it is a generator, it may have been used already")
+        raise ValueError("cv gave no folds. If it is a as_generator, it may have been used already")
     return folds

@@ -57,7 +57,8 @@ def tabulate(
         )
     order = ranking(results["mean_test_score"], results["multiplier"], results["rows_changed"])
     results["rank_test_score"] = order.argsort() + 1
-    results["mean_fit_time"], results["mean_score_time"] = mean("fit_time"), mean("score_time")
+    results["mean_fit_time"] = mean("fit_time")
+    results["mean_score_time"] = mean("score_time")
     for name in sorted({name for setting in settings for name in setting}):
         results[f"param_{name}"] = np.fromiter((row.get(name) for _, row in rows), object)
     return results | {f"split{fold}_test_score": column for fold, column in enumerate(scores.T)}
@@ -82,7 +83,8 @@ def plot_results(results: Mapping[str, Any], score_name: str, ax: Any) -> Any:
     """Draw each method's score, at its best setting, against the resulting imbalance ratio."""
     ticker = require("matplotlib.ticker", extra="plot")
     ax = axes(ax)
-    ratios, scores = results["imbalance_ratio"], results["mean_test_score"]
+    ratios = results["imbalance_ratio"]
+    scores = results["mean_test_score"]
     order = results["rank_test_score"].argsort()
     for method in dict.fromkeys(results["method"]):
         rows = order[results["method"][order] == method]

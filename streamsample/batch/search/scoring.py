@@ -27,7 +27,8 @@ def average_precision(hits: np.ndarray, scores: np.ndarray, weights: Any = None)
         return np.nan
     weights = np.ones(len(order)) if weights is None else np.asarray(weights, float)[order]
     ends = np.append(ranked[1:] != ranked[:-1], True)  # tied rows share one threshold
-    found, flagged = (weights * hits[order]).cumsum()[ends], weights.cumsum()[ends]
+    found = (weights * hits[order]).cumsum()[ends]
+    flagged = weights.cumsum()[ends]
     if not found[-1]:
         return np.nan
     precision = found / np.where(flagged > 0, flagged, 1)
@@ -41,14 +42,7 @@ class AveragePrecision:
     largest: int
 
     def __call__(self, model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        if hasattr(model, "predict_proba"):
-            scores = model.predict_proba(X)
-        elif (scores := model.decision_function(X)).ndim == 1:
-            scores = np.column_stack([-scores, scores])
-        elif any(
-            k.endswith("function_shape") and v == "ovo" for k, v in model.get_params().items()
-        ):
-            raise ValueError("average precision needs a score for each class, not for each pair")
+        scores = _scores_by_class(model, X)
         y = np.asarray(y).ravel()
         each = [
             average_precision(y == label, scores[:, column], sample_weight)
@@ -56,6 +50,18 @@ class AveragePrecision:
             if column != self.largest
         ]
         return sum(each) / len(each)
+
+
+def _scores_by_class(model: Any, X: Any) -> np.ndarray:
+    if hasattr(model, "predict_proba"):
+        return model.predict_proba(X)
+    scores = model.decision_function(X)
+    if scores.ndim == 1:
+        return np.column_stack([-scores, scores])
+    for name, value in model.get_params().items():
+        if name.endswith("function_shape") and value == "ovo":
+            raise ValueError("average precision needs a score for each class, not for each pair")
+    return scores
 
 
 def make_scorer(scoring: Any, estimator: Any, sizes: np.ndarray) -> Callable[..., float]:
@@ -67,15 +73,19 @@ def make_scorer(scoring: Any, estimator: Any, sizes: np.ndarray) -> Callable[...
     return check_scoring(estimator, scoring)
 
 
-class Judge:
+class FoldScorer:
     """Scores the trials of a search. ``trials[i]`` is always one model's trial on fold i."""
 
     def __init__(self, trainer: Trainer, folds: Sequence[Fold]) -> None:
-        self.trainer, self.folds = trainer, folds
+        self.trainer = trainer
+        self.folds = folds
         self.classes, codes = np.unique(trainer.y, return_inverse=True)
         self.rows = np.concatenate([fold.validation for fold in folds])
-        self.codes, weights = codes[self.rows], trainer.fit_params.get("sample_weight")
-        self.weights = (np.ones(len(codes)) if weights is None else np.asarray(weights))[self.rows]
+        self.codes = codes[self.rows]
+        weights = trainer.fit_params.get("sample_weight")
+        self.weights = (
+            np.ones(len(self.rows)) if weights is None else np.asarray(weights)[self.rows]
+        )
 
     def calibration(self, trials: Sequence[Trial], among: Any = slice(None)) -> Calibration | None:
         """The way back to the original mix, learned from `among` the validation rows.
@@ -93,13 +103,14 @@ class Judge:
         by_rank = isinstance(self.trainer.scorer, AveragePrecision) and len(self.classes) == 2
         scores = np.empty((len(every), len(self.folds)))
         for column, fold in enumerate(self.folds):
-            validation, others = self.trainer.rows(fold.validation), self._outside(fold)
+            validation = self.trainer.rows(fold.validation)
+            others = self._outside(fold)
             for row, trials in enumerate(every):
                 calibration = None if by_rank else self.calibration(trials, others)
                 scores[row, column] = self._score(trials[column], validation, calibration)
         return scores
 
-    def rehearse(self, trial: Trial) -> None:
+    def dry_run(self, trial: Trial) -> None:
         """Score a trial of the first fold, so that a faulty scorer stops the search early."""
         self._score(trial, self.trainer.rows(self.folds[0].validation), None)
 
@@ -124,7 +135,9 @@ class Predictions(ClassifierMixin, BaseEstimator):
     """What a scorer gets in place of a model: its answers for one fold's validation rows."""
 
     def __init__(self, classes: np.ndarray, X: Any, proba: np.ndarray) -> None:
-        self.classes, self.X, self.proba = classes, X, proba
+        self.classes = classes
+        self.X = X
+        self.proba = proba
         self.classes_ = classes
 
     def predict_proba(self, X: Any) -> np.ndarray:

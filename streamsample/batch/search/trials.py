@@ -55,11 +55,14 @@ class Trainer:
         X, y, fit_params = self.rows(fold.training)
         table = Table(X, y)
         done: dict[Hashable, list[Trial]] = {}
-        trials, checked = [], False
+        trials = []
+        checked = False
         for candidate in candidates:
-            if (key := _outcome_key(candidate, table)) not in done:
+            key = _outcome_key(candidate, table)
+            if key not in done:
+                skip = True if checked else None  # None leaves the user's own setting
                 try:
-                    with config_context(skip_parameter_validation=checked or None):
+                    with config_context(skip_parameter_validation=skip):
                         done[key] = self._try(candidate, table, fit_params, fold)
                 except Exception as error:
                     error.add_note(
@@ -84,7 +87,8 @@ class Trainer:
         plan = Plan(table.n_rows) if sampler is None else sampler._plan(table)
         counts = table.classes.taking(plan.sources()).counts
         changed = table.n_rows - plan.n_kept + len(plan.source)
-        trials, blank = [], Trial(imbalance_ratio(counts), changed)
+        trials = []
+        blank = Trial(imbalance_ratio(counts), changed)
         for model in self.models:
             # Each model gets rows of its own, since it may change them, as with copy=False.
             X, y = table.build(plan) if sampler is None else sampler._build(table, plan)
@@ -119,12 +123,11 @@ class Trainer:
 
 def following(fit_params: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
     """The fit parameters for a plan's rows. Those with an entry for each row follow their rows."""
-    return {
-        name: wrap(value, name).build(plan.copying_sources())
-        if _length(value) == plan.n_rows
-        else value
-        for name, value in fit_params.items()
-    }
+    followed = dict(fit_params)
+    for name, value in fit_params.items():
+        if _length(value) == plan.n_rows:
+            followed[name] = wrap(value, name).build(plan.copying_sources())
+    return followed
 
 
 def _length(value: Any) -> int | None:

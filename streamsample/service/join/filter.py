@@ -29,6 +29,7 @@ class KeyFilter:
         return self._seen[key & self._mask] == 1
 
     def add(self, keys: Iterable[int]) -> None:
-        seen, keys = np.frombuffer(self._seen, np.uint8), iter(keys)
+        seen = np.frombuffer(self._seen, np.uint8)
+        keys = iter(keys)
         while len(chunk := np.fromiter(islice(keys, CHUNK), np.int64)):
             seen[chunk & self._mask] = 1

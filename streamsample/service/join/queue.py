@@ -103,7 +103,9 @@ class Queue:
         self._saving |= {n: with_checksum(_encode(block)) for n, block in self._changed.items()}
         self._changed = {}
         self.unsaved_bytes = 0
-        blocks, first_block, name = self._saving, self.first // BLOCK, self._name
+        blocks = self._saving
+        first_block = self.first // BLOCK
+        name = self._name
 
         def write(connection: sqlite3.Connection) -> None:
             connection.execute(f"CREATE TABLE IF NOT EXISTS {name} (n INTEGER PRIMARY KEY, rows)")

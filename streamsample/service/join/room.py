@@ -125,7 +125,8 @@ class WaitingRoom:
     def advance(self, stamp: float | None, is_event: bool) -> float:
         """Move the clock for a message, end the waits that are over, and return its time."""
         self.has_ids = True
-        clock, queue = self.clock, self._queue
+        clock = self.clock
+        queue = self._queue
         if self._is_timed:
             time = clock.tick(stamp, self._max_age)
             if is_event and clock.goes_back_for(stamp, self._max_age):
@@ -155,7 +156,8 @@ class WaitingRoom:
 
     def _settle_dates(self) -> None:
         """Rows that came while the clock was in doubt have their own time, which may be wrong."""
-        queue, now = self._queue, self.clock.now
+        queue = self._queue
+        now = self.clock.now
         if self._undated_from is None:
             self._undated_from = queue.end
         if self.clock.is_sure:

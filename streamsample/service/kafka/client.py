@@ -40,7 +40,9 @@ class Connection:
         self, topics: list[str], config: Mapping[str, Any], timeout: float, allow_gaps: bool
     ) -> None:
         self.kafka = library()
-        self.topics, self.timeout, self.allow_gaps = topics, timeout, allow_gaps
+        self.topics = topics
+        self.timeout = timeout
+        self.allow_gaps = allow_gaps
         self.starts_at_end = config.get("auto.offset.reset") in ("latest", "largest", "end")
         # The client's own pause of a second, whenever its queue is full, would starve the loop.
         defaults = {"group.id": "streamsample", "fetch.queue.backoff.ms": 10, "logger": log}
@@ -103,7 +105,8 @@ class Connection:
         log.warning("Going on from the oldest message: %s", cause)
 
     def _check(self, event: Any) -> None:
-        error, codes = event.error(), self.kafka.KafkaError
+        error = event.error()
+        codes = self.kafka.KafkaError
         if error.code() == codes._AUTO_OFFSET_RESET:
             self.report_gap(
                 f"the next messages of {event.topic()}[{event.partition()}] are past retention, "

@@ -14,7 +14,9 @@ class Membership:
     def __init__(
         self, connection: Connection, config: Mapping[str, Any], flush: Callable[[], None]
     ) -> None:
-        self._connection, self._consumer, self._flush = connection, connection.consumer, flush
+        self._connection = connection
+        self._consumer = connection.consumer
+        self._flush = flush
         self._done: Offsets = {}
         self._committed: Offsets = {}
         self._is_incremental = config.get("group.protocol") == "consumer" or (
@@ -44,7 +46,8 @@ class Membership:
 
     def abandon(self) -> None:
         """Commit nothing more, not even when leaving the group."""
-        self._done, self._committed = {}, {}
+        self._done = {}
+        self._committed = {}
 
     def did_all_alone(self) -> bool:
         return self._connection.reached_ends(self._done)

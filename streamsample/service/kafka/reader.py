@@ -24,9 +24,10 @@ def _starts(connection: Connection, position: dict[str, Any] | None) -> Offsets:
         starts = {}
     known_topics = {topic for topic, _ in starts}
     for (topic, number), (low, high) in connection.bounds.items():
+        start = starts.get((topic, number), 0)
         if topic not in known_topics:
             start = high if connection.starts_at_end else low
-        elif not low <= (start := starts.get((topic, number), 0)) <= high:
+        elif not low <= start <= high:
             connection.report_gap(
                 f"{topic}[{number}] goes on at offset {start:,}, but holds {low:,} to {high:,}, "
                 + ("so messages are past retention" if start < low else "so it was made anew")
@@ -40,7 +41,8 @@ class TopicReader(Reader):
     """Reads in the order in which the client fetches."""
 
     def __init__(self, connection: Connection, position: dict[str, Any] | None, follow: bool):
-        self._connection, self._follow = connection, follow
+        self._connection = connection
+        self._follow = follow
         self._assigned: set[Partition] = set()
         try:
             connection.fetched = _starts(connection, position)
@@ -127,7 +129,8 @@ class MergingReader(TopicReader):
         """Held messages by time, until a partition with more to fetch has too few to compare."""
         messages: list[Any] = []
         times: list[float] = []
-        lanes, behind = self._lanes, self._behind()
+        lanes = self._lanes
+        behind = self._behind()
         if any(len(lanes[partition].messages) < 2 for partition in behind):
             return messages, times
         heap = [(lane.next_time(), partition) for partition, lane in lanes.items() if lane.messages]
@@ -147,7 +150,8 @@ class MergingReader(TopicReader):
 
     def _behind(self) -> set[Partition]:
         """The partitions that have messages which are not fetched yet."""
-        connection, behind = self._connection, set()
+        connection = self._connection
+        behind = set()
         for partition in self._assigned:
             end_at_start = connection.bounds.get(partition, (0, 0))[1]
             end = max(end_at_start, connection.span(partition, cached=True)[1])
@@ -157,7 +161,8 @@ class MergingReader(TopicReader):
 
     def _throttle(self) -> None:
         """Pause the partitions that are far ahead. Resuming takes a second, so do it early."""
-        consumer, most = self._connection.consumer, MOST_HELD / len(self._assigned)
+        consumer = self._connection.consumer
+        most = MOST_HELD / len(self._assigned)
         for partition, lane in self._lanes.items():
             is_full = lane.size > (most / 2 if lane.paused else most) and len(lane.messages) > 1
             if lane.paused != is_full:

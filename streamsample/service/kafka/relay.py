@@ -75,7 +75,8 @@ def relay(
         raise TypeError("a relay's source and sink must both be Kafka")
     if not source.config.get("group.id"):
         raise ValueError("the source's config needs the 'group.id' that the workers share")
-    seen, kept = sampler.seen.total(), sampler.kept.total()
+    seen = sampler.seen.total()
+    kept = sampler.kept.total()
     with ExitStack() as stack:
         stopper = stack.enter_context(Stop(stop))
         output, letters = (open_sink(place, source, stack) for place in (sink, dead_letters))
@@ -114,8 +115,10 @@ class Worker:
     def __init__(
         self, sampler: StreamSampler, events: EventReader, sink: TopicWriter, rejections: Rejections
     ) -> None:
-        self._sampler, self._events = sampler, events
-        self._sink, self._rejections = sink, rejections
+        self._sampler = sampler
+        self._events = events
+        self._sink = sink
+        self._rejections = rejections
         self._classes = Classes(sampler)
         self.rejected = 0
         # Most events are dropped, so only their label is decoded.
@@ -123,7 +126,9 @@ class Worker:
         self._loads = msgspec.json.Decoder(only_label).decode
 
     def handle(self, messages: list[Any]) -> None:
-        draw, known, rejections = self._sampler.draw, self._classes.known, self._rejections
+        draw = self._sampler.draw
+        known = self._classes.known
+        rejections = self._rejections
         for message in messages:
             value = message.value()
             if value is None:  # a tombstone has no label, and its deletion must reach the copy

@@ -52,7 +52,9 @@ class Kafka(Stream):
             raise ValueError("config needs 'bootstrap.servers'; there is no default address")
         self.topics = [topics] if isinstance(topics, str) else list(topics)
         self.config = dict(config)
-        self.follow, self.allow_gaps, self.timeout = follow, allow_gaps, timeout
+        self.follow = follow
+        self.allow_gaps = allow_gaps
+        self.timeout = timeout
 
     def __repr__(self) -> str:
         return f"Kafka({', '.join(map(repr, self.topics))})"  # the config may hold passwords

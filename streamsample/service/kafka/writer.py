@@ -22,7 +22,8 @@ class TopicWriter(Writer):
         }
         ours = {"on_delivery": self._note_failure, "delivery.report.only.error": True}
         config = {name: value for name, value in config.items() if name != "group.id"}
-        self._kafka, self._topic = library(), topic
+        self._kafka = library()
+        self._topic = topic
         self._failure: Any = None
         self._producer = self._kafka.Producer({**defaults, **config, **ours})
         super().__init__(self._send_record)

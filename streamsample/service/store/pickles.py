@@ -8,6 +8,7 @@ import pickle
 from typing import Any
 from zlib import crc32
 
+from streamsample._migrations.names import stored_class
 from streamsample._utils.state import STORED_CLASSES
 from streamsample.service.errors import CheckpointError
 
@@ -53,4 +54,4 @@ class _Pickler(pickle.Pickler):
 
 class _Unpickler(pickle.Unpickler):
     def persistent_load(self, name: str) -> type:
-        return STORED_CLASSES[name]
+        return stored_class(name)

@@ -1,0 +1,107 @@
+"""Over-sampling that spreads the repeats over the stream, instead of making them in a burst.
+
+One class leads. Each of its events makes every other class owed
+
+    quota(class) / quota(leader)
+
+uses, which that class's own events and replays then pay. This needs no estimate of how rare a
+class is, so it is exact from the class's first event. A class that gets far ahead takes the lead.
+"""
+
+from __future__ import annotations
+
+from math import floor
+
+from streamsample._utils.state import stored_as
+from streamsample.core.controller import Controller
+from streamsample.core.labels import Label
+from streamsample.core.presence import Tally
+from streamsample.core.sampler import MAX_REPEATS
+
+# Events that a class may be ahead, or that may wait for their replay. With 1, a balanced stream
+# gets 20% more updates, not 1%.
+LEEWAY = 100
+
+
+@stored_as("replay_schedule")
+class ReplaySchedule:
+    """Says which classes to replay after each event, to meet an over-sampler's target."""
+
+    def __init__(self) -> None:
+        self.leader: Label = None
+        self.ratios: dict[Label, float] = {}  # uses of each other class for one of the leader
+        self.owed: dict[Label, float] = {}
+        self.backlog: list[Label] = []
+        self.n_reviews = 0  # the sampler's, when the ratios were worked out
+
+    def after(self, y: Label, controller: Controller, most: int) -> list[Label] | None:
+        """Count an event, and return the classes to replay one event of after it, up to `most`.
+
+        Returns None for a class with share 0, whose own event is not to be used either.
+        """
+        tally = controller.observe(y)
+        if not tally.share:
+            return None
+        if controller.n_reviews != self.n_reviews or y not in self.owed:
+            self._follow(controller, tally)
+        if y == self.leader:
+            self._keep_step(controller)
+        elif y in self.ratios:
+            self.owed[y] -= 1.0
+            self._contest_lead(controller, tally)
+
+        due = self.backlog
+        if len(due) <= most:
+            self.backlog = []
+        else:
+            self.backlog = due[most:]
+            del due[most:]
+        for label in due:
+            controller.tallies[label].kept += 1.0
+        return due
+
+    def _keep_step(self, controller: Controller) -> None:
+        is_swamped = len(self.backlog) > LEEWAY
+        for label, ratio in self.ratios.items():
+            owed = self.owed[label] + ratio
+            if owed >= 2.0:  # one stays owed, so that classes that take turns need no replays
+                replays = floor(owed) - 1
+                owed -= replays
+                if is_swamped or replays > MAX_REPEATS:
+                    controller.warner.fall_short(controller.tallies[label], replays)
+                else:
+                    self.backlog += [label] * replays
+            self.owed[label] = owed
+
+    def _contest_lead(self, controller: Controller, tally: Tally) -> None:
+        leader = controller.tallies[self.leader]
+        leeway = min(LEEWAY, leader.count + leader.forgotten)
+        if self.owed[tally.label] >= -leeway:
+            return
+        if controller.target.multiplier and tally.count < leader.count:
+            self.owed[tally.label] = -leeway  # a multiplier is measured from the largest class
+        else:
+            self.owed[tally.label] = 0.0
+            self.leader = tally.label
+            self._follow(controller, tally)
+
+    def _follow(self, controller: Controller, arrived: Tally) -> None:
+        """Work out the ratios. A class that the user has named is replayed even while away."""
+        leader = controller.tallies.get(self.leader)
+        if leader is None or not leader.share:
+            leader = arrived
+        is_named = controller.target.shares is not None
+        self.leader = leader.label
+        self.n_reviews = controller.n_reviews
+        self.ratios = {}
+        for label, tally in controller.tallies.items():
+            if not (tally.seen and tally.share):
+                continue
+            self.owed.setdefault(label, 0.0)
+            if tally is leader or not (tally.balanced or is_named):
+                continue
+            if controller.target.multiplier:
+                self.ratios[label] = controller.quota(tally) / controller.quota(leader)
+            else:
+                self.ratios[label] = tally.share / leader.share
+        self.backlog = [label for label in self.backlog if controller.tallies[label].share]

@@ -1,0 +1,127 @@
+"""From the probabilities of resampled models to those of the real stream.
+
+`priors` says how far each model's training mix is from the stream's, and `platt` learns, class by
+class, what the models' answers are worth beyond that. It learns from events that the models have
+not seen yet. Scoring one is the costly part, so an event of class c is scored with the chance
+
+    max(count(rarest class) / count(c), least chance)
+
+and then has the inverse of that as its importance weight.
+
+With more than two classes, "the rest" is another blend of classes in training than in the stream,
+which no offset can undo. So each model's probabilities are first moved to the stream's prior:
+
+    p(c | x) * prior(c) / training prior(c), scaled to sum to 1
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from streamsample._utils.seeds import seeded_random
+from streamsample._utils.state import stored_as
+from streamsample.core.controller import Controller
+from streamsample.core.labels import Label
+from streamsample.online.platt import Platt, Proba
+from streamsample.online.priors import Priors, Trainings
+
+# Scored events. With a refresh after each, learning takes 4 times as long, for 0.3% less loss.
+REFRESH_EVERY = 48
+EARLY_REFRESH = 16  # at first they are this part of the events so far apart: 1.4% less loss
+
+
+@stored_as("calibrator")
+class Calibrator:
+    """The priors, a `Platt` for each class or for the second of two, and what to score."""
+
+    def __init__(self, n_models: int, least_chance: float, seed: int | None) -> None:
+        self.n_models = n_models
+        self.least_chance = least_chance
+        self.priors = Priors(n_models)
+        self.by_class: dict[Label, Platt] = {}
+        self.n_scored = 0
+        self.refresh_at = 0
+        self.n_targets = 0  # that the samplers have had, as of the last refresh
+        self.rng = seeded_random(seed, "scoring")
+        self._apply_priors()
+
+    def pick(self, y: Label) -> float:
+        """The chance with which this event was picked for scoring, or 0 if it was not."""
+        chance = self.chances.get(y, 1.0)
+        return chance if self.rng.random() < chance else 0.0
+
+    def learn(self, probas: Sequence[Proba], y: Label, weight: float) -> None:
+        """Learn from a scored event that stands for `weight` events of the real stream."""
+        self.n_scored += 1
+        if self._ratios:
+            probas = self._moved_to_stream(probas)
+        for label, platt in self.by_class.items():
+            platt.learn(probas, bool(label == y), weight)
+        if y not in self.chances:
+            self.refresh_at = 0
+
+    def predict(self, probas: Sequence[Proba]) -> dict[Label, float]:
+        if len(self.prior) == 2:
+            first, second = self.prior
+            p = self.by_class[second].predict(probas)
+            return {first: 1.0 - p, second: p}
+        probas = self._moved_to_stream(probas)
+        return normalised({label: platt.predict(probas) for label, platt in self.by_class.items()})
+
+    def refresh(self, stream: Controller, trainings: Trainings) -> None:
+        """Bring the priors up to date. Early ones are soon stale, so those come more often."""
+        self.refresh_at = self.n_scored + min(1 + self.n_scored // EARLY_REFRESH, REFRESH_EVERY)
+        self.priors.update(stream, trainings)
+        self._apply_priors()
+        n_targets = sum(training.n_targets for training in trainings if training)
+        for platt in self.by_class.values():
+            platt.drift()
+            if n_targets != self.n_targets:
+                platt.become_young()
+        self.n_targets = n_targets
+
+    def _apply_priors(self) -> None:
+        """Work out what follows from the priors' counts."""
+        labels = self.priors.labels
+        self.prior: dict[Label, float] = {}
+        self.chances: dict[Label, float] = {}
+        self._ratios: list[dict[Label, float]] = []  # stream prior over training prior, by model
+        if not labels:
+            return
+        prior = self.priors.of_stream()
+        training_priors = self.priors.of_training()
+        self.prior = dict(zip(labels, prior.tolist(), strict=True))
+        chances = self.priors.rarities().clip(self.least_chance, 1.0)
+        self.chances = dict(zip(labels, chances.tolist(), strict=True))
+        if len(labels) > 2:
+            rows = (prior / training_priors).tolist()
+            self._ratios = [dict(zip(labels, row, strict=True)) for row in rows]
+            training_priors[:] = prior
+
+        columns = zip(labels, training_priors.T.tolist(), self.priors.mean_weights(), strict=True)
+        if len(labels) <= 2:
+            next(columns)  # the first of two is what the second leaves
+        for label, in_training, mean_weights in columns:
+            if label not in self.by_class:
+                self.by_class[label] = Platt(label, self.n_models)
+            self.by_class[label].set_priors(self.prior[label], in_training, mean_weights)
+
+    def _moved_to_stream(self, probas: Sequence[Proba]) -> list[Proba]:
+        return [
+            normalised({label: p * ratios.get(label, 0.0) for label, p in proba.items()})
+            for proba, ratios in zip(probas, self._ratios, strict=True)
+        ]
+
+    def __getstate__(self) -> dict[str, Any]:
+        derived = ("prior", "chances", "_ratios")
+        return {name: value for name, value in vars(self).items() if name not in derived}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._apply_priors()
+
+
+def normalised(scores: Proba) -> dict[Label, float]:
+    total = sum(scores.values()) or 1.0
+    return {label: score / total for label, score in scores.items()}

@@ -1,0 +1,165 @@
+"""Online Platt scaling: the probability of one class, from models that train on other mixes.
+
+A model's log-likelihood ratio for the class is how far its log odds lie above its training prior:
+
+    r = logit p(class | x) - logit training prior
+
+If the model were well calibrated, adding r to the log odds of the stream's prior would undo the
+resampling. Few are, so a logistic regression learns what each model's ratio is worth:
+
+    logit P(class | x) = logit prior + b + sum over the models of (u asinh(r / 3) + v tanh r)
+
+The coefficients t = (b, u, v, ...) start at b = v = 0 and u = 3 / models, which is that plain
+correction while r is small. They are the state of an extended Kalman filter with covariance S. An
+event with features f, label y and importance weight w, for which p was predicted, makes the step
+
+    h = w max(p (1 - p), 0.2 |y - p|)
+    S = S - h S f f' S / (1 + h f' S f)
+    t = t + w (y - p) S f
+
+S grows with each rare event, so that the fit follows a model that changes. The slopes get 5e-4 of
+their first variance. They turn about the mean features, which are the first row of the inverse of
+S over its first entry, so that their freedom does not make the mean prediction swing. With the
+n-th rare event, b gets 5e-5 + 30 / (n + 30)^2, as a young model changes most.
+
+Beside each constant is what it saves on the twenty pairs, from ``python -m benchmarks ablation``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from math import asinh, exp, isnan, log, tanh
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from streamsample._utils.state import stored_as
+from streamsample.core.labels import Label
+
+Proba = Mapping[Label, float]
+
+KNEE = 3.0  # past this, a ratio counts by its logarithm, as trees claim certainty: 4% of the loss
+SIGN_VARIANCE = 1.0  # of v, which can value a ratio's sign above its size: 2%
+SLOPE_DRIFT = 5e-4  # XX
+# Nothing there, but an old fit would freeze: 2,000 events after its model's odds have shifted, its
+# mean is 4% off, not 25%.
+INTERCEPT_DRIFT = 5e-5
+YOUTH = 30  # 0.4%, and a third of the error of the mean after a new target
+LEAST_CURVATURE = 0.2  # a plain Newton step overshoots on a confident miss: 10%
+STEPS_PER_ERROR = 4.0  # no loss, and a quarter of the time to learn an event
+
+_TINY = 1e-15
+
+
+def logit(p: float) -> float:
+    return log((p + _TINY) / (abs(1.0 - p) + _TINY))
+
+
+def sigmoid(log_odds: float) -> float:
+    return 1.0 / (1.0 + exp(30.0 if log_odds < -30.0 else -log_odds))
+
+
+@stored_as("platt")
+class Platt:
+    """One class against the rest."""
+
+    def __init__(self, label: Label, n_models: int) -> None:
+        self.label = label
+        self.coefficients = [0.0] + [KNEE / n_models, 0.0] * n_models
+        self.covariance = start_covariance(n_models).copy()
+        self.n_rare = 0  # events of the rarer side,
+        self.n_drifted = 0  # and how many of them the covariance has grown for
+        self.steps_due = 0.0
+        self.set_priors(0.5, [0.5] * n_models, (1.0, 1.0))
+
+    def set_priors(
+        self, prior: float, training_priors: Sequence[float], mean_weights: tuple[float, float]
+    ) -> None:
+        """Take the class's priors, and the mean importance weight of the rest and of the class."""
+        self._prior = logit(prior)
+        self._training_priors = [logit(p) for p in training_priors]
+        self._mean_weights = mean_weights
+        # Thinning a class moves only the intercept, as in a case-control study. So the fit is to
+        # the events as they arrive, and spared the noise of the heavy weights behind a relay.
+        self._arriving_prior = self._prior + log(mean_weights[False] / mean_weights[True])
+
+    def predict(self, probas: Sequence[Proba]) -> float:
+        return sigmoid(self._prior + sum(map(mul, self.coefficients, self._features(probas))))
+
+    def learn(self, probas: Sequence[Proba], truth: bool, weight: float) -> None:
+        features = self._features(probas)
+        p = sigmoid(self._arriving_prior + sum(map(mul, self.coefficients, features)))
+        if isnan(p):  # a model's NaN must not spoil the fit for good
+            return
+        if truth == (self._prior < 0.0):
+            self.n_rare += 1
+        weight /= self._mean_weights[truth]
+        error = truth - p
+        # Small errors take turns at a step, and each step stands for all since the last.
+        part_of_step = STEPS_PER_ERROR * weight * abs(error)
+        if part_of_step < 1.0:
+            self.steps_due += part_of_step
+            if self.steps_due < 1.0:
+                return
+            self.steps_due -= 1.0
+            weight /= part_of_step
+        self._step(features, p, error, weight)
+
+    def drift(self) -> None:
+        """Grow the covariance for the rare events since the last call."""
+        n_new = self.n_rare - self.n_drifted
+        if not n_new:
+            return
+        self.n_drifted = self.n_rare
+        moves = np.eye(len(self.coefficients))
+        information = np.linalg.solve(self.covariance, moves[0])
+        moves[0] = -information / information[0]  # less the mean features, so the mean stays put
+        moves[0, 0] = 0.0
+        of_slopes = moves @ start_covariance(len(self._training_priors)) @ moves.T
+        self.covariance += of_slopes * (n_new * SLOPE_DRIFT)
+        self.covariance[0, 0] += n_new * (INTERCEPT_DRIFT + YOUTH / (self.n_rare + YOUTH) ** 2)
+
+    def become_young(self) -> None:
+        """A model that follows a new mix changes as quickly as a new one."""
+        self.n_rare = 0
+        self.n_drifted = 0
+
+    def influence(self) -> list[float]:
+        """How far a moderate ratio from each model moves the log odds."""
+        pairs = zip(self.coefficients[1::2], self.coefficients[2::2], strict=True)
+        return [u * asinh(2 / KNEE) + v * tanh(2) for u, v in pairs]
+
+    def _features(self, probas: Sequence[Proba]) -> list[float]:
+        features = [1.0]
+        for place, proba in enumerate(probas):
+            ratio = 0.0  # of a model that has no answer yet
+            if proba:
+                ratio = logit(proba.get(self.label, 0.0)) - self._training_priors[place]
+            features.append(asinh(ratio / KNEE))
+            features.append(tanh(ratio))
+        return features
+
+    def _step(self, features: list[float], p: float, error: float, weight: float) -> None:
+        curvature = weight * max(p * (1.0 - p), LEAST_CURVATURE * abs(error))
+        direction = self.covariance.dot(features)
+        moves = direction.tolist()
+        damping = 1.0 + curvature * sum(map(mul, moves, features))
+        step = weight * error / damping
+        self.coefficients = [t + step * d for t, d in zip(self.coefficients, moves, strict=False)]
+        self.covariance -= direction[:, None] * (direction * (curvature / damping))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """All but the priors, which the calibrator sets again."""
+        state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return state | {"covariance": self.covariance.tolist()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, covariance=np.array(state["covariance"]))
+
+
+@cache
+def start_covariance(n_models: int) -> np.ndarray:
+    """A variance of 1 for the intercept, and of 1 for the models' slopes together."""
+    return np.diag([1.0, *[KNEE**2 / n_models, SIGN_VARIANCE / n_models] * n_models])

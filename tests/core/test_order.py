@@ -1,0 +1,53 @@
+"""Bursts, sorted streams and long tails."""
+
+import numpy as np
+import pytest
+
+from streamsample import MixWarning, StreamSampler
+from tests.streams import EVEN, METHODS, binary, distance, draws
+
+pytestmark = pytest.mark.filterwarnings("error")
+SORTED = {
+    "common first": np.repeat([0, 1], [297_000, 3_000]),
+    "rare first": np.repeat([1, 0], [3_000, 297_000]),
+}
+
+
+@pytest.mark.parametrize("batch", [None, 100, 10**6])
+@pytest.mark.parametrize("desired", [EVEN, None])
+@pytest.mark.parametrize(("gap", "burst"), [(50_000, 500), (20_000, 1_000), (3_000, 1_000)])
+def test_rare_events_in_bursts_are_kept_and_matched(gap, burst, desired, batch):
+    labels = binary(0, *[(0, gap), (1, burst)] * 6, (0, gap))
+    uses = draws(StreamSampler(desired, seed=0), labels, batch)
+    assert uses[labels == 1].mean() >= 0.95
+    assert distance(labels, uses) < 0.01
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("order", SORTED)
+def test_a_sorted_batch_comes_out_as_a_shuffled_one(order, method):
+    labels = SORTED[order]
+    uses = StreamSampler(method=method, seed=0).draw_many(labels)
+    each = {"under": 3_000, "over": 297_000, "hybrid": 150_000}[method]
+    assert np.bincount(labels, uses).tolist() == [each, each]
+    by_tenth = uses[labels == 0].reshape(10, -1).sum(axis=1)
+    assert by_tenth == pytest.approx(each / 10, rel=0.2)
+
+
+@pytest.mark.parametrize("order", SORTED)
+def test_a_sorted_stream_gets_one_warning_whose_advice_works(order):
+    labels = SORTED[order]
+    with pytest.warns(MixWarning, match="being missed.*actual_dist") as caught:
+        draws(StreamSampler(seed=0), labels)
+    assert [warning.filename.endswith("streams.py") for warning in caught] == [True]
+    uses = draws(StreamSampler(actual_dist={0: 99, 1: 1}, seed=0), labels)
+    assert np.bincount(labels, uses) == pytest.approx(3_000, abs=20)
+
+
+@pytest.mark.parametrize("batch", [None, 10**6])
+@pytest.mark.parametrize("rate", [1, 0.1])
+@pytest.mark.parametrize("exponent", [1.3, 2])
+def test_the_hybrid_keeps_to_its_budget_with_a_long_tail(exponent, rate, batch):
+    labels = np.random.default_rng(0).zipf(exponent, 300_000) % 9_000
+    sampler = StreamSampler(method="hybrid", sampling_rate=rate, seed=0)
+    assert draws(sampler, labels, batch).mean() == pytest.approx(rate, rel=0.1)

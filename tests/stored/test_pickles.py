@@ -1,0 +1,58 @@
+"""Plain pickles of earlier releases, with river's own models inside, open and go on."""
+
+import pickle
+from pathlib import Path
+
+import pytest
+
+from tests.stored.make import PROBES, events, facts, two_class_models
+from tests.streams import train
+
+each_model = pytest.mark.parametrize("name", two_class_models())
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.pickle")), ids=lambda path: path.stem)
+def stored(request):
+    return pickle.loads(request.param.read_bytes())
+
+
+def test_the_counts_and_probabilities_are_as_they_were_also_once_stored_again(stored):
+    for name, model in stored["models"].items():
+        expected = stored["facts"][name]
+        for opened in (model, pickle.loads(pickle.dumps(model))):
+            assert facts(opened)["counts"] == expected["counts"]
+            pairs = zip(facts(opened)["probabilities"], expected["probabilities"], strict=True)
+            assert all(now == pytest.approx(then, abs=1e-6) for now, then in pairs), name
+
+
+@each_model
+def test_the_parameters_are_those_of_a_model_built_today(stored, name):
+    assert repr(stored["models"][name]) == repr(two_class_models()[name])
+
+
+@each_model
+def test_it_goes_on_as_one_that_was_never_stored(stored, name):
+    """The signal moves to the other feature, so a model that stood still is far off."""
+    opened, unbroken = stored["models"][name], train(two_class_models()[name], events(0, 1_500))
+    probe = PROBES[2]
+    stood_still = opened.predict_proba_one(probe)[1]
+    for model in (opened, unbroken):
+        train(model, events(1, 6_000, feature="b"))
+    expected = unbroken.predict_proba_one(probe)[1]
+    assert abs(opened.predict_proba_one(probe)[1] - expected) < abs(stood_still - expected) / 4
+    assert opened.sampler.seen == unbroken.sampler.seen
+    assert opened.sampler.kept == pytest.approx(unbroken.sampler.kept, rel=0.02)
+
+
+@pytest.mark.parametrize(("name", "shares"), [("auto", (0.6, 0.25, 0.15)), ("one class", (9, 1))])
+def test_a_young_calibration_goes_on_to_the_true_rate(stored, name, shares):
+    model = train(stored["models"][name], events(1, 6_000, shares))
+    mean = sum(model.predict_proba_one(x)[1] for x, _ in events(2, 1_000, shares)) / 1_000
+    assert mean == pytest.approx(shares[1] / sum(shares), rel=0.25)
+
+
+def test_what_was_fitted_on_a_table_answers_as_it_did(stored):
+    smote, followed = stored["smote"]
+    assert smote.follow(list(range(150))) == followed
+    search, probabilities = stored["search"]
+    assert search.predict_proba([[1.0, 0.5]]) == pytest.approx(probabilities)
