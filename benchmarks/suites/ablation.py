@@ -26,7 +26,6 @@ SAMPLER_RULES = {
     "never absent": {"PATIENCE": NEVER},
     "absent after 1,000": {"PATIENCE": 1_000},
     "no margin over the longest gap": {"GAP_MARGIN": 0},
-    "a batch is cut anywhere": {"CLEARLY_SCARCE": NEVER},
     "a batch's scarcest class always counts": {"CLEARLY_SCARCE": 0},
     "no leeway for replay": {"LEEWAY": 1},
 }
@@ -80,7 +79,6 @@ def sampler_figures(seed):
     gone = np.append(mixed(seed, [0.6, 0.3, 0.1], 10_000), mixed(seed, [0.5, 0.5], 100_000))
     sparse = mixed(seed, [0.6, 0.3995, 0.0005], 200_000)
     seasonal = np.tile(np.append(np.full(500, 2), mixed(seed, [0.5, 0.5], 30_000)), 8)
-    in_order = np.repeat([1, 0], [3_000, 297_000])
     flip = binary(seed, (0.05, 50_000), (0.95, 50_000))
     even = binary(seed, (0.5, 20_000))
     replay = train(ss.ReplayOverSampler(Recorder(), seed=seed), enumerate(even.tolist()))
@@ -93,7 +91,6 @@ def sampler_figures(seed):
         "distance, seasonal": distance(
             seasonal[61_000:], under(seasonal, seed, desired=three)[61_000:]
         ),
-        "rare kept, sorted batch": under(in_order, seed, NEVER)[:3_000].mean(),
         "distance, flip in a batch": distance(flip[55_000:], under(flip, seed, NEVER)[55_000:]),
         "replay's uses, balanced": replay.sampler.kept.total() / len(even),
     }

@@ -19,6 +19,7 @@ def upgraded_calibrator(wrapper: dict[str, Any]) -> Any:
         "least_chance": 0.5 if "candidates" in wrapper else 0.2,
         "priors": _priors(wrapper),
         "by_class": {label: _platt(old) for label, old in odds.by_class.items()},
+        "is_relayed": bool(wrapper["_stands_for"]),
         "n_scored": wrapper["_n_scored"],
         "refresh_at": wrapper["_refresh_at"],
         "n_targets": sum(s.controller.n_targets for s in wrapper["_samplers"] if s),
@@ -60,7 +61,10 @@ def _priors(wrapper: dict[str, Any]) -> Any:
 
     events = as_counts({c: p / mean_weights.get(c, 1.0) for c, p in odds.real.items()})
     weights = events * [mean_weights.get(label, 1.0) for label in priors.labels]
-    uses = [(as_counts(mix) - 0.5).clip(0) for mix in _training_priors(odds)]  # it adds the half
+    uses = np.array([as_counts(mix) for mix in _training_priors(odds)])
+    if len(odds.real) == 2:  # one with a share of 0 had a prior near 0, which takes large counts
+        uses /= np.minimum(2 * uses.min(axis=1, keepdims=True), 1).clip(_TINY**2)
+    uses = (uses - 0.5).clip(0)  # the priors add that half again
     priors.quick = priors.slow = np.array([events, weights, *uses])
     return priors
 

@@ -17,10 +17,10 @@ from streamsample.core.labels import Label
 from streamsample.core.ledger import REVIEW_PER_CLASS
 from streamsample.core.presence import ESTABLISHED, PATIENCE, Tally
 
-# If the loads are closer than this, no class is rare, and the batch is cut anywhere. If all were,
-# a sorted batch would keep 56% of its rare events. If none were, a batch that flips from 5% to 95%
-# would stay unbalanced in each half, at a distance of 0.450, not 0.001.
-CLEARLY_SCARCE = 2.0
+# A batch is cut anywhere if its loads are closer than this, and it has every class all along: then
+# it has no rare class, only a mix that changes. Without that, one that flips from 5% to 95% would
+# stay unbalanced in each half, at a distance of 0.450, not 0.001.
+CLEARLY_SCARCE = 1.1
 MOST_BLOCKS = 64  # makes a batch of 500,000 events 1.8 times as quick
 
 Block = dict[Tally, np.ndarray]
@@ -63,7 +63,7 @@ def _blocks(batch: Block, size: int, shortest: int) -> Iterator[Block]:
 def _contenders(batch: Block, size: int) -> list[Tally]:
     """The classes that could be the batch's scarcest. Stray labels are too sparse to be present."""
     wanted = [tally for tally in batch if tally.share]
-    fewest = max(ESTABLISHED, size / PATIENCE)
+    fewest = ESTABLISHED * max(size / PATIENCE, 1)
     solid = [tally for tally in wanted if tally.present or len(batch[tally]) >= fewest]
     return solid if len(solid) > 1 else wanted
 
@@ -89,7 +89,7 @@ def free_cuts(loads: np.ndarray) -> list[int]:
     """
     last = loads.shape[1] - 1
     totals = loads[:, last]
-    if totals.max() < CLEARLY_SCARCE * totals.min():
+    if totals.max() < CLEARLY_SCARCE * totals.min() and np.diff(loads).all():
         return list(range(last + 1))
     scarcest = loads[totals.argmin()]
     surplus = loads - scarcest

@@ -22,7 +22,8 @@ holds what each class is owed: the growth of its quota, less its uses. The accep
 where f(z) is 2^z below 0 and 1 + z above, and g is its inverse. So a chance doubles for every six
 events owed, and a repeated event gets a sixth of the debt, but never more than the debt. A class's
 first events have no base rate to trust: they get the whole debt, and at least one use. So does a
-block of events, as it is known in advance.
+block of events, as it is known in advance. A rate serves until it is *stale*: until the quota and
+the uses together have moved by 6 events. So most events cost only a count and a coin.
 
 **The bound.** When n events are under-sampled, in any order, a class that leads its quota by x is
 used with a chance under 2^(-x / 6). So, except with probability p,
@@ -82,7 +83,7 @@ class Controller(Ledger):
     def draw(self, y: Label) -> int:
         """Count an event of class `y`, and return the number of times to use it."""
         try:
-            tally = self._settled.get(y) or self._admit(y)
+            tally = self.settled.get(y) or self._admit(y)
         except TypeError:
             tally = self._admit(y)
         tally.count += 1.0
@@ -124,7 +125,6 @@ class Controller(Ledger):
                     rate = self.most_rate
             elif rate:
                 rate = with_feedback(rate, owed)
-                # It serves until the quota and the uses together have moved enough to double it.
                 tally.stale_at = self.pivot.count / self.pivot.share + DOUBLING / tally.share
         if not self.least_rate <= rate <= self.most_rate:
             rate = self._limited(tally, rate, n_events=1)
@@ -133,7 +133,7 @@ class Controller(Ledger):
     def draw_block(self, arrivals: Mapping[Tally, int]) -> dict[Tally, int]:
         """Count a block of events, and return each class's uses in it."""
         size = sum(arrivals.values())
-        is_settled = all(tally.label in self._settled for tally in arrivals)
+        is_settled = all(tally.label in self.settled for tally in arrivals)
         if not is_settled or self.stream.count + size >= self.review_at:
             self.review(arrivals)
         self.stream.count += size
@@ -184,5 +184,6 @@ class Controller(Ledger):
         for tally in self.tallies.values():
             if self.feedback and tally.count + tally.forgotten > REVIEW_EVERY:
                 owed = self.owed(tally)
-                if owed > tally.kept and owed > REVIEW_EVERY:
+                after_a_burst = REVIEW_EVERY * max(tally.share / self.pivot.share, 1.0)
+                if owed > tally.kept and owed > after_a_burst:
                     self.warner.miss(tally, owed)

@@ -32,7 +32,7 @@ class ContinuousLabel(ValueError):
 def as_label(value: Any, known: Collection[Label] | None = None) -> Label:
     """The class that a value names. Streams, tables, the service and `compare` all ask here.
 
-    A label is hashable, and is neither missing, blank text nor a number with a fraction. A tensor
+    A label is hashable, and is neither missing, empty text nor a number with a fraction. A tensor
     or array with no dimensions stands for its value.
 
     >>> as_label("fraud"), as_label(np.array(1))

@@ -11,7 +11,7 @@ from heapq import heapify, heapreplace
 from operator import attrgetter
 
 from streamsample.core.labels import Label, as_label, check_class_count
-from streamsample.core.presence import ESTABLISHED, Tally, to_balance
+from streamsample.core.presence import ESTABLISHED, PATIENCE, Tally, to_balance
 from streamsample.core.rates import Method, acceptance_rates
 from streamsample.core.stream_target import StreamTarget
 from streamsample.core.targets import multiplier_shares
@@ -19,7 +19,7 @@ from streamsample.core.targets import multiplier_shares
 # Forgetting this seldom also rides out a burst. Of bursts of 1,000 rare events all are kept, and
 # with a review every 32 events 86%.
 REVIEW_EVERY = 1_024
-REVIEW_PER_CLASS = 16  # events that pay for a review's visit to one class
+REVIEW_PER_CLASS = 16  # events that pay for a visit to one class: XX at 1,000 classes
 
 
 class Ledger:
@@ -40,21 +40,22 @@ class Ledger:
         # `rebuild` works these out from the tallies.
         self.pivot = self.stream
         self.is_waiting = False  # for a second class
-        self._settled: dict[Label, Tally] = {}  # those whose arrival changes no one's presence
+        self.settled: dict[Label, Tally] = {}  # those whose arrival changes no one's presence
         self._contenders: list[Tally] = []  # those that could be the pivot,
         self._loads: list[tuple[float, int]] = []  # and a heap of them, when under-sampling
 
     def observe(self, y: Label) -> Tally:
         """Count an event of a valid label that is used once, whatever its rate."""
-        tally = self._settled.get(y) or self._admit(y)
+        tally = self.settled.get(y) or self._admit(y)
         tally.count += 1.0
         if tally.share:
             tally.kept += 1.0
         self.stream.count += 1.0
         if self.stream.count >= self.review_at:
             self.review({})
-        # The scarcest class can only lose its place by coming, and the fullest by not coming.
-        elif (tally is self.pivot) == (self.method == "under"):
+        elif self.method == "under":
+            self.pivot = self._scarcest()
+        elif tally is not self.pivot:
             self.choose_pivot()
         return tally
 
@@ -103,21 +104,17 @@ class Ledger:
         for tally in balanced:
             tally.balanced = True
 
-        rarest = min(tally.count for tally in balanced) if len(balanced) > 1 else 0.0
-        if self.memory and rarest > self.memory:
-            for tally in (*tallies, self.stream):
-                tally.fade(self.memory / rarest)
-            if self.pivot in debts:  # at a rate of 1 it cannot settle its debt, so that fades too
-                debts[self.pivot] *= self.memory / rarest
-
+        if self.memory and len(balanced) > 1:
+            self._forget(self.memory, balanced, debts)
         self._preset_rates(balanced, coming)
         if self.method == "hybrid":
             self._share_budget(balanced)
         self.rebuild()
+        was_waiting = len(debts) < 2  # then the second class takes its whole quota as its debt
         for tally in tallies:
             if tally.balanced and tally in debts:
                 self.set_owed(tally, debts[tally])
-            elif len(debts) > 1:  # a class starts level, unless the first was waiting for it
+            elif not was_waiting:
                 self.set_owed(tally, 0.0)
 
         period = self.period
@@ -125,6 +122,24 @@ class Ledger:
             period = min(period, max(end, len(tallies)))
         self.review_at = self.stream.count + period
         self.n_reviews += 1
+
+    def _forget(self, memory: float, balanced: list[Tally], debts: dict[Tally, float]) -> None:
+        """Scale the counts so that they reach back over `memory` events of the rarest class."""
+        rarest = min(balanced, key=attrgetter("count"))
+        if rarest.count > memory:
+            factor = memory / rarest.count
+            for tally in (*self.tallies.values(), self.stream):
+                tally.scale(factor)
+            if self.pivot in debts:  # at a rate of 1 it cannot settle its debt, so that fades too
+                debts[self.pivot] *= factor
+        elif rarest not in debts and len(debts) > 1:
+            # It has only now come. The others must reach further back, or its burst looks common.
+            next_rarest = min(debts, key=attrgetter("count"))
+            factor = min(next_rarest.seen, PATIENCE) / max(next_rarest.count, memory)
+            if factor > 1.0:
+                for tally in debts:
+                    tally.scale(factor)
+                self.stream.scale(sum(t.count for t in self.tallies.values()) / self.stream.count)
 
     @property
     def period(self) -> int:
@@ -150,20 +165,26 @@ class Ledger:
                 tally.preset = None if tally.balanced else target.rate_apart(label)
 
     def _share_budget(self, balanced: list[Tally]) -> None:
-        """Give the stream the share with which all quotas add up to the sampling rate."""
+        """Give the stream, which is the hybrid's pivot, the share that makes the quotas add up.
+
+        They must come to `sampling_rate` uses for each event, less what the other classes take.
+        """
+        if self.target.actual:  # every rate is preset
+            return
         shares = sum(tally.share for tally in balanced)
         if self.is_bare and self.target.shares:
-            shares = 1.0  # with those of the classes that have not come
+            shares = 1.0  # the bare formula leaves room for the classes that have not come
         elif not self.is_bare and not self.target.shares:
-            shares = max(shares, 2.0)  # with that of a second class
-        others = sum(self.quota(t) for t in self.tallies.values() if not t.balanced)
-        budget = self.target.sampling_rate - others / (self.stream.count + 1.0)
+            shares = max(shares, 2.0)  # one class alone leaves room for a second
+        taken = sum(self.quota(t) for t in self.tallies.values() if not t.balanced)
+        n_events = self.stream.count + 1.0  # so that the budget is above 0
+        budget = self.target.sampling_rate - taken / n_events
         self.stream.share = (shares or 1.0) / budget
 
     def rebuild(self) -> None:
         """Work out what follows from the tallies."""
         tallies = self.tallies.values()
-        self._settled = {t.label: t for t in tallies if self._is_settled(t)}
+        self.settled = {t.label: t for t in tallies if self._is_settled(t)}
         contenders = [tally for tally in tallies if tally.preset is None]
         self.is_waiting = len(contenders) == 1 and self.target.shares is None and not self.is_bare
         if self.is_waiting or not contenders:
@@ -185,13 +206,14 @@ class Ledger:
         """Take a new target, and write off the debts of the old one."""
         self.target = target
         self.n_targets += 1
-        self.tallies = {label: tally for label, tally in self.tallies.items() if tally.seen}
+        named = target.shares or {}
+        self.tallies = {c: tally for c, tally in self.tallies.items() if tally.seen or c in named}
         position = self.stream.seen
-        for label in target.shares or ():
+        for label in named:
             if label not in self.tallies:
                 self.tallies[label] = Tally(label, last_at=position)
-            self.tallies[label].present_from = 0
         for label, tally in self.tallies.items():
+            tally.present_from = 0 if label in named else max(tally.present_from, 1)
             tally.share = target.share(label)
             tally.balanced = False
             tally.forget_rate()
@@ -213,9 +235,9 @@ class Ledger:
         tally = self.tally_of(y)
         is_cheap = REVIEW_PER_CLASS * len(self.tallies) <= REVIEW_EVERY
         # A tensor comes here even if its class is settled.
-        if (is_cheap or self.is_bare) and tally.label not in self._settled:
+        if (is_cheap or self.is_bare) and tally.label not in self.settled:
             is_present = tally.seen + 1 >= tally.present_from
-            if is_present or self.is_bare or len(self._settled) < 2:
+            if is_present or self.is_bare or len(self.settled) < 2:
                 self.review_at = 0.0
         return tally
 
@@ -226,15 +248,15 @@ class Ledger:
         if tally is None or not tally.share:
             self.check(label)
         if tally is None:
-            tally = Tally(
-                label, 1.0, preset=self.target.rate_apart(label), present_from=ESTABLISHED
-            )
+            tally = Tally(label, share=1.0, preset=self.target.rate_apart(label))
+            tally.present_from = ESTABLISHED
+            tally.counted_from = self.stream.seen
             self.tallies[label] = tally
         return tally
 
     def check(self, *labels: Label) -> None:
         """Refuse labels that the target does not allow."""
-        unsettled = [label for label in labels if label not in self._settled]
+        unsettled = [label for label in labels if label not in self.settled]
         if unsettled:
             self.target.check(unsettled, self.tallies)
             new = sum(label not in self.tallies for label in unsettled)

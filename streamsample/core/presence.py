@@ -1,8 +1,9 @@
 """One class of a stream, and whether it is there to be balanced.
 
-A class is *present* from its 8th event until it stays away for 10,000 events, or for three times
-its longest gap if that is more. A class that the user names is present from the start. Only present
-classes are balanced, so neither a typo nor a class that has gone can hold back the others.
+A class is *present* once it has had 8 events within 10,000, and until it stays away for 10,000
+events, or for three times its longest gap if that is more. A class that the user names needs no 8
+events. Only present classes are balanced, so neither typos nor a class that has gone can hold back
+the others.
 
 One class alone teaches a classifier nothing. So while fewer than two are present, the commonest of
 the others are waited for.
@@ -41,7 +42,8 @@ class Tally:
     rate: float = nan  # applied to the latest event,
     stale_at: float = 0.0  # and good until the pivot has this load
 
-    present_from: int = 0  # the event of its own that makes it present
+    present_from: int = 0  # the event of its own that makes it present; 0 if it is named
+    counted_from: int = 0  # where in the stream its run-up to that began
     away: bool = False
     reviewed: int = 0  # events at the last review
     last_at: int = 0  # the last review that found a new one
@@ -59,7 +61,8 @@ class Tally:
     def present(self) -> bool:
         return self.reviewed >= self.present_from and not self.away
 
-    def fade(self, factor: float) -> None:
+    def scale(self, factor: float) -> None:
+        """Take more or fewer of its events for recent."""
         seen = self.seen
         self.count *= factor
         self.forgotten = seen - self.count
@@ -70,17 +73,19 @@ class Tally:
 
     def review(self, seen: int, start: int, end: int) -> None:
         """Take in how many events it has had, after the part of the stream from start to end."""
-        is_established = self.reviewed >= self.present_from
+        is_enough = seen >= self.present_from
         if seen > self.reviewed:
-            if is_established and self.reviewed:
+            if is_enough and self.reviewed:
                 self.longest_gap = max(self.longest_gap, start - self.last_at)
             self.reviewed = seen
             self.last_at = end
             self.away = False
         elif end - self.last_at > max(PATIENCE, GAP_MARGIN * self.longest_gap):
             self.away = True
-            if not is_established:  # so that stray labels, far apart, never add up
-                self.present_from = seen + ESTABLISHED
+        is_too_slow = not is_enough and end - self.counted_from > PATIENCE
+        if self.present_from and (self.away or is_too_slow):
+            self.present_from = seen + ESTABLISHED
+            self.counted_from = end
 
 
 def to_balance(tallies: Collection[Tally], *, wait: bool) -> list[Tally]:

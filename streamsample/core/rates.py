@@ -8,14 +8,13 @@ under-sampling and the largest when over-sampling; the class that sets it is the
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Literal, TypeAlias, TypeVar, get_args
+from typing import Literal, TypeAlias, get_args
 
 from streamsample._utils.checks import check_number
 from streamsample.core.labels import Label, unknown_label
 from streamsample.core.targets import as_shares
 
 Method: TypeAlias = Literal["under", "over", "hybrid"]
-Level = TypeVar("Level")
 
 
 def acceptance_rates(
@@ -52,13 +51,9 @@ def acceptance_rates(
         if share and not have.get(label):
             raise ValueError(f"class {label!r} has a desired share but no events to fill it")
     loads = {label: have[label] / share for label, share in want.items() if share}
-    level = pick_level(method, min(loads.values()), max(loads.values()), sampling_rate)
+    levels = {"under": min(loads.values()), "over": max(loads.values()), "hybrid": sampling_rate}
+    level = levels[method]
     return {label: level / loads[label] if label in loads else 0.0 for label in have}
-
-
-def pick_level(method: Method, smallest: Level, largest: Level, hybrid: Level) -> Level:
-    """The load that `method` brings every class to."""
-    return smallest if method == "under" else largest if method == "over" else hybrid
 
 
 def check_method(method: str, sampling_rate: float) -> None:

@@ -10,7 +10,15 @@ from streamsample.core.presence import Tally
 
 _COUNTS = ("count", "forgotten")
 _LEDGER = ("kept", "credit", "shortfall", "preset", "rate", "stale_at")
-_PRESENCE = ("balanced", "present_from", "away", "reviewed", "last_at", "longest_gap")
+_PRESENCE = (
+    "balanced",
+    "present_from",
+    "counted_from",
+    "away",
+    "reviewed",
+    "last_at",
+    "longest_gap",
+)
 
 
 def state(controller: Controller) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from copy import deepcopy
+from random import Random
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -15,7 +16,7 @@ from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label, as_label
 from streamsample.core.sampler import MAX_REPEATS, MEMORY, StreamSampler
 from streamsample.online.models import accepted, copier
-from streamsample.online.wrapper import Fixed, Wrapper
+from streamsample.online.wrapper import Wrapper
 
 
 @stored_as("resampled_bagging")
@@ -54,7 +55,7 @@ class ResampledBagging(Wrapper, base.Ensemble):
     True
     """
 
-    n_models: Any = Fixed()
+    _fixed = frozenset({"n_models"})
     predict_one = base.Classifier.predict_one
     # river's ensembles are lists, which have no hash.
     __hash__: ClassVar[Any] = object.__hash__
@@ -84,8 +85,9 @@ class ResampledBagging(Wrapper, base.Ensemble):
         )
         super().__init__(classifier, sampler)
         self.n_models = n_models
-        self.data = [deepcopy(classifier) for _ in range(n_models)]  # river calls them `models`
-        self._rng = np.random.default_rng(seeded_random(seed, "bagging").getrandbits(64))
+        rng = seeded_random(seed, "bagging")
+        self.data = [_member(classifier, rng) for _ in range(n_models)]  # river's `models`
+        self._rng = np.random.default_rng(rng.getrandbits(64))
 
     @property
     def _trained_models(self) -> list[Any]:
@@ -112,3 +114,13 @@ class ResampledBagging(Wrapper, base.Ensemble):
                 votes[label] = votes.get(label, 0.0) + proba
         total = sum(votes.values())
         return {label: vote / total for label, vote in votes.items()} if total else votes
+
+
+def _member(classifier: Any, rng: Random) -> Any:
+    """A copy with what the model has learned, but with random numbers of its own."""
+    copied: dict[int, Any] = {}
+    member = deepcopy(classifier, copied)
+    for part in copied.values():
+        if isinstance(part, Random | np.random.RandomState):
+            part.seed(rng.getrandbits(32))
+    return member

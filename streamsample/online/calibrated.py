@@ -82,7 +82,7 @@ class Calibrated(Calibrating):
         return [(self.model, _sampler_in(self.model))]
 
     def _balanced_proba(self, probas: list[Proba], real: dict[Label, float]) -> Proba:
-        is_resampled = not self._counts_itself or self._calibrator.priors.extra_weights
+        is_resampled = not self._counts_itself or self._calibrator.is_relayed
         return probas[0] if is_resampled else self._under_desired_mix(real)
 
     @classmethod

@@ -15,7 +15,7 @@ from streamsample.online.models import accepted, own_copy
 from streamsample.online.platt import Proba
 from streamsample.online.random import RandomWrapper
 from streamsample.online.replay import ReplayOverSampler
-from streamsample.online.wrapper import Fixed, Wrapper
+from streamsample.online.wrapper import Wrapper
 
 _LOOKED_UP = {"_learners", "_predictors", "_trainings", "_counts_itself"}
 
@@ -23,7 +23,7 @@ _LOOKED_UP = {"_learners", "_predictors", "_trainings", "_counts_itself"}
 class Calibrating(Wrapper):
     """Gives real-stream probabilities from models that train on other mixes."""
 
-    seed: Any = Fixed()
+    _fixed = frozenset({"seed"})
     predict_one = base.Classifier.predict_one
     _calibrator: Calibrator
 
@@ -35,7 +35,7 @@ class Calibrating(Wrapper):
         """Look up what each event needs. None of it is stored."""
         parts = self._parts()
         self._learners = [model for model, _ in parts]
-        self._predictors = [
+        self._predictors = [  # these wrappers only pass a prediction on, so spare the call
             m.classifier if isinstance(m, RandomWrapper | ReplayOverSampler) else m
             for m in self._learners
         ]
@@ -50,7 +50,7 @@ class Calibrating(Wrapper):
         """
         stream = self.sampler.controller
         calibrator = self._calibrator
-        if type(y) not in SCALAR_TYPES or y not in calibrator.chances:
+        if type(y) not in SCALAR_TYPES or y not in stream.settled:
             y = as_label(y, stream.target.shares)
             stream.check(y)
         weight = 1.0
@@ -70,6 +70,8 @@ class Calibrating(Wrapper):
         else:
             last.learn_one(x, y)
 
+        if rate != 1.0:
+            calibrator.is_relayed = True
         if weight != 1.0:
             calibrator.priors.add_weight(y, weight)
         if chance:
@@ -109,11 +111,17 @@ class Calibrating(Wrapper):
         if len(self._calibrator.prior) > 1:
             return self._calibrator.predict(probas)
         seen = self.sampler.seen
-        if not seen or self._trainings[0] is None:
-            return dict(probas[0])
-        # Until a second class has come, all that is known is how long it has stayed away.
-        labels = {**probas[0], **self.sampler.shares}
-        return normalised({label: seen[label] + 0.5 for label in labels})
+        answer = probas[0]
+        if not seen or not any(self._trainings):
+            return dict(answer)
+        # One class has come. No other is likelier than its long absence allows, though a model
+        # that was trained before may know it to be less so.
+        ((only, n_events),) = seen.most_common(1)
+        labels = {**answer, **self.sampler.shares}
+        most = 0.5 / (n_events + 0.5 * len(labels))
+        proba = {label: min(answer.get(label) or most, most) for label in labels}
+        proba[only] = 1.0 - sum(p for label, p in proba.items() if label != only)
+        return proba
 
     def _balanced_proba(self, probas: list[Proba], real: dict[Label, float]) -> Proba:
         return self._under_desired_mix(real)

@@ -33,13 +33,14 @@ EARLY_REFRESH = 16  # at first they are this part of the events so far apart: 1.
 
 @stored_as("calibrator")
 class Calibrator:
-    """The priors, a `Platt` for each class or for the second of two, and what to score."""
+    """The priors, a `Platt` for each class or for one of two, and what to score."""
 
     def __init__(self, n_models: int, least_chance: float, seed: int | None) -> None:
         self.n_models = n_models
         self.least_chance = least_chance
         self.priors = Priors(n_models)
         self.by_class: dict[Label, Platt] = {}
+        self.is_relayed = False  # whether the events were resampled before they came
         self.n_scored = 0
         self.refresh_at = 0
         self.n_targets = 0  # that the samplers have had, as of the last refresh
@@ -63,9 +64,11 @@ class Calibrator:
 
     def predict(self, probas: Sequence[Proba]) -> dict[Label, float]:
         if len(self.prior) == 2:
-            first, second = self.prior
-            p = self.by_class[second].predict(probas)
-            return {first: 1.0 - p, second: p}
+            (platt,) = self.by_class.values()
+            p = platt.predict(probas)
+            proba = dict.fromkeys(self.prior, 1.0 - p)
+            proba[platt.label] = p
+            return proba
         probas = self._moved_to_stream(probas)
         return normalised({label: platt.predict(probas) for label, platt in self.by_class.items()})
 
@@ -99,10 +102,12 @@ class Calibrator:
             self._ratios = [dict(zip(labels, row, strict=True)) for row in rows]
             training_priors[:] = prior
 
+        # Of two classes one is modelled, and the other is what it leaves.
+        modelled = set(labels) if len(labels) > 2 else set(self.by_class or labels[1:])
         columns = zip(labels, training_priors.T.tolist(), self.priors.mean_weights(), strict=True)
-        if len(labels) <= 2:
-            next(columns)  # the first of two is what the second leaves
         for label, in_training, mean_weights in columns:
+            if label not in modelled:
+                continue
             if label not in self.by_class:
                 self.by_class[label] = Platt(label, self.n_models)
             self.by_class[label].set_priors(self.prior[label], in_training, mean_weights)

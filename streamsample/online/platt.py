@@ -80,10 +80,10 @@ class Platt:
         """Take the class's priors, and the mean importance weight of the rest and of the class."""
         self._prior = logit(prior)
         self._training_priors = [logit(p) for p in training_priors]
-        self._mean_weights = mean_weights
+        self._rest_weight, self._own_weight = mean_weights
         # Thinning a class moves only the intercept, as in a case-control study. So the fit is to
         # the events as they arrive, and spared the noise of the heavy weights behind a relay.
-        self._arriving_prior = self._prior + log(mean_weights[False] / mean_weights[True])
+        self._arriving_prior = self._prior + log(self._rest_weight / self._own_weight)
 
     def predict(self, probas: Sequence[Proba]) -> float:
         return sigmoid(self._prior + sum(map(mul, self.coefficients, self._features(probas))))
@@ -95,7 +95,7 @@ class Platt:
             return
         if truth == (self._prior < 0.0):
             self.n_rare += 1
-        weight /= self._mean_weights[truth]
+        weight /= self._own_weight if truth else self._rest_weight
         error = truth - p
         # Small errors take turns at a step, and each step stands for all since the last.
         part_of_step = STEPS_PER_ERROR * weight * abs(error)

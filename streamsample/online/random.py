@@ -18,6 +18,8 @@ from streamsample.online.wrapper import Wrapper, if_model_has
 class RandomWrapper(Wrapper):
     """Trains the model on each event as many times as the sampler draws it."""
 
+    _fixed = frozenset({"weighted"})
+
     def __init__(self, classifier: Any, sampler: StreamSampler, weighted: bool = False) -> None:
         super().__init__(classifier, sampler)
         if weighted:

@@ -13,7 +13,7 @@ from streamsample.core.replays import ReplaySchedule
 from streamsample.core.sampler import MEMORY, StreamSampler
 from streamsample.online.buffer import RecentEvents, StoredEvent
 from streamsample.online.models import accepted, own_copy
-from streamsample.online.wrapper import Fixed, Wrapper
+from streamsample.online.wrapper import Wrapper
 
 BUFFER_SIZE = 200
 MAX_UPDATES = 20
@@ -53,8 +53,8 @@ class ReplayOverSampler(Wrapper):
     (1, 10000)
     """
 
-    buffer_size: Any = Fixed()
-    max_repeats: Any = Fixed()  # of the model's updates, where the sampler's is of one event's uses
+    # Its `max_repeats` is its own: of the model's updates, not of the uses of one event.
+    _fixed = frozenset({"buffer_size", "max_repeats"})
 
     def __init__(
         self,

@@ -13,7 +13,6 @@ from streamsample.online.buffer import StoredEvent
 from streamsample.online.coordinates import StreamSample
 from streamsample.online.replay import BUFFER_SIZE, MAX_UPDATES, ReplayOverSampler
 from streamsample.online.synthesis import Neighbourhood
-from streamsample.online.wrapper import Fixed
 
 
 @stored_as("smote")
@@ -46,7 +45,7 @@ class SMOTE(ReplayOverSampler):
     0.25
     """
 
-    k_neighbors: Any = Fixed()
+    _fixed = ReplayOverSampler._fixed | {"k_neighbors"}
 
     def __init__(
         self,

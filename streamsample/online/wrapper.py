@@ -17,34 +17,14 @@ from streamsample.online.models import accepted, binary_name, check_classifier, 
 TARGETS = frozenset({"desired_dist", "multiplier", "sampling_rate"})
 
 
-class Fixed:
-    """A parameter that is set once. A later change would reach clones, but not the model."""
+class SamplerOption:
+    """A parameter that lives in the wrapper's sampler. `Wrapper.__setattr__` guards it."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __set__(self, wrapper: Any, value: Any) -> None:
-        if self.name in vars(wrapper):
-            raise self.refusal(wrapper)
-        vars(wrapper)[self.name] = value
-
-    def refusal(self, wrapper: Any) -> AttributeError:
-        return AttributeError(
-            f"{type(wrapper).__name__}.{self.name} cannot be changed; "
-            f"clone({{{self.name!r}: ...}}) makes an untrained model with another"
-        )
-
-
-class SamplerOption(Fixed):
-    """A parameter that lives in the wrapper's sampler. Only the target can be changed."""
-
     def __get__(self, wrapper: Any, owner: type | None = None) -> Any:
         return self if wrapper is None else wrapper.sampler.options[self.name]
-
-    def __set__(self, wrapper: Any, value: Any) -> None:
-        if self.name not in wrapper._mutable_attributes:
-            raise self.refusal(wrapper)
-        wrapper.mutate({self.name: value})
 
 
 class if_model_has:
@@ -81,6 +61,9 @@ class Wrapper(base.Wrapper, base.Classifier):
     feedback: Any = SamplerOption()
     max_repeats: Any = SamplerOption()
 
+    _fixed: frozenset[str] = frozenset()
+    """The wrapper's own parameters that are set once."""
+
     def __init__(self, classifier: Any, sampler: StreamSampler) -> None:
         check_classifier(classifier)
         if name := binary_name(classifier):
@@ -110,10 +93,28 @@ class Wrapper(base.Wrapper, base.Classifier):
         """`predict_one` for a data frame, if the model has this method."""
         return self.classifier.predict_many(X, **accepted(self.classifier, "predict_many", kwargs))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Only the target can change. Any other change would reach clones, but not the model."""
+        is_own = name in self._fixed
+        is_samplers = not is_own and isinstance(getattr(type(self), name, None), SamplerOption)
+        if not is_samplers and not (is_own and name in vars(self)):
+            super().__setattr__(name, value)
+        elif "sampler" not in vars(self) or getattr(self, name) == value:
+            return  # a subclass is storing its arguments, as river's classes do
+        elif name in self._mutable_attributes:
+            self._retarget({name: value})
+        else:
+            raise AttributeError(
+                f"{type(self).__name__}.{name} cannot be changed; "
+                f"clone({{{name!r}: ...}}) makes an untrained model with another"
+            )
+
     def mutate(self, new_attrs: dict[str, Any]) -> None:
         inner = {k: v for k, v in new_attrs.items() if vars(self).get(k) is self._wrapped_model}
         target = {k: v for k, v in new_attrs.items() if k in self._mutable_attributes}
         super().mutate({k: v for k, v in new_attrs.items() if k not in inner | target})
+        for attrs in inner.values():
+            self._wrapped_model.clone().mutate(attrs)  # so that a refusal changes nothing
         if target:
             self._retarget(target)
         # river's own way into a nested model knows neither pipelines nor clones.

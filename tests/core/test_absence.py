@@ -81,7 +81,7 @@ def test_a_class_that_comes_late_or_returns_after_a_new_target_gets_its_share(ba
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(("n_typos", "apart"), [(2, 20_000), (5, 100), (14, 20_000)])
+@pytest.mark.parametrize(("n_typos", "apart"), [(2, 20_000), (5, 100), (14, 20_000), (50, 5_000)])
 def test_a_few_typos_change_little(n_typos, apart, method, batch):
     clean = binary(0, (0.05, 300_000))
     labels = clean.copy()
@@ -106,3 +106,10 @@ def test_the_first_rare_event_is_repeated_as_often_as_it_is_owed(batch):
     labels = np.repeat([0, 1, 0, 1], [500, 1, 20, 1])
     uses = draws(StreamSampler(EVEN, method="over", seed=0), labels, batch)
     assert uses[labels == 1].tolist() == ([260, 260] if batch else [500, 20])
+
+
+def test_a_stray_event_does_not_bring_back_a_class_that_has_gone(batch):
+    labels = np.append(mixed(0, [0.85, 0.05, 0.1], 5_000), binary(0, (0.05, 200_000)))
+    labels[[60_000, 120_000]] = 2
+    uses = draws(StreamSampler(seed=0), labels, batch and 5_000)
+    assert uses[20_000:][labels[20_000:] == 1].all()

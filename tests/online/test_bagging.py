@@ -2,7 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from river import tree
+from river import ensemble, tree
 
 import streamsample as ss
 from tests.streams import Recorder, binary, blobs, distance, train
@@ -26,3 +26,10 @@ def test_the_prediction_is_the_mean_of_the_members():
     votes = [member.predict_proba_one({"a": 1.0})[1] for member in model]
     assert len(set(votes)) == len(model) == 10
     assert model.predict_proba_one({"a": 1.0})[1] == pytest.approx(np.mean(votes))
+
+
+def test_members_of_a_random_model_have_numbers_of_their_own():
+    model = ss.ResampledBagging(ensemble.BaggingClassifier(Recorder(), 2), n_models=3, seed=1)
+    for member in model:
+        train(member, blobs(0, 50))
+    assert len({str(member.models[0].events) for member in model}) == 3

@@ -98,6 +98,8 @@ def test_weights_count_in_the_probabilities(wrap):
         if y or i % 10 == 0:
             model.learn_one(x, y, w=1 if y else 10)
     assert np.mean(predicted[4_000:]) == pytest.approx(np.mean([y for _, y in events]), rel=0.1)
+    if wrap is not ss.RandomUnderSampler:  # whose own decision it is, weights and all
+        assert model.predict_balanced_one({"a": 1.6, "b": 0.0}) == 1
 
 
 @pytest.mark.parametrize("bad", [{"w": -1}, {"w": math.nan}, {"rate": 0}, {"rate": "1"}])
@@ -118,8 +120,9 @@ def test_it_follows_a_change_of_rate_and_scores_few_events():
     assert model.model.classifier.predictions < 0.25 * 30_000
 
 
-def test_a_class_that_has_not_come_is_improbable():
-    model = train(MODELS["under"](), [({"a": 1.0}, 0)] * 2_000)
+@pytest.mark.parametrize("name", ["under", "auto"])
+def test_a_class_that_has_not_come_is_improbable(name):
+    model = train(MODELS[name](), [({"a": 1.0}, 0)] * 2_000)
     assert 0 < model.predict_proba_one({"a": 1.0})[1] < 0.001
 
 
@@ -246,3 +249,13 @@ def test_a_jump_of_the_rate_is_followed_within_a_hundred_rare_events():
     events = [({}, y) for y in binary(0, (0.01, 60_000), (0.05, 4_000)).tolist()]
     _, probas = prequential(MODELS["under"](), events)
     assert probas[62_000:, 1].mean() == pytest.approx(0.05, rel=0.25)
+
+
+def test_it_is_stored_and_goes_on_after_a_new_target_came_before_the_second_class():
+    model = ss.Calibrated(ss.RandomUnderSampler(LR(), EVEN, seed=1, actual_dist={0: 95, 1: 5}))
+    model.learn_one({"a": 1.0}, 1)
+    model.model.mutate({"desired_dist": {0: 3, 1: 1}})
+    twin = pickle.loads(pickle.dumps(train(model, blobs(0, 2_000))))
+    probas = drifts.prequential(twin, blobs(1, 4_000))
+    assert probas.tolist() == drifts.prequential(model, blobs(1, 4_000)).tolist()
+    assert average_precision_score([y for _, y in blobs(1, 4_000)], probas[:, 1]) > 0.4

@@ -28,6 +28,7 @@ OTHER_VALUES = {
     "k_neighbors": 2,
     "n_models": 2,
     "method": "under",
+    "weighted": True,
 }
 
 
@@ -75,3 +76,22 @@ def test_bagging_is_one_of_rivers_ensembles():
 @pytest.mark.parametrize("wrap", [ss.AutoSampler, ss.Calibrated, ss.ResampledBagging])
 def test_a_wrapper_with_answers_of_its_own_does_not_pass_on_the_models(wrap):
     assert not hasattr(wrap(linear_model.LogisticRegression()), "predict_proba_many")
+
+
+def test_a_subclass_may_store_its_arguments_as_rivers_classes_do():
+    class Mine(ss.RandomUnderSampler):
+        def __init__(self, classifier, desired_dist=None, seed=None):
+            self.desired_dist = desired_dist
+            super().__init__(classifier, desired_dist, seed)
+            self.seed = seed
+
+    model = Mine(Recorder(), EVEN, 3).clone()
+    model.sampler.retarget({0: 3, 1: 1})
+    assert (model.seed, model.desired_dist) == (3, {0: 3, 1: 1})
+
+
+def test_a_refusal_by_the_model_leaves_the_target():
+    model = ss.RandomUnderSampler(linear_model.LogisticRegression(), EVEN)
+    with pytest.raises(ValueError, match="nope"):
+        model.mutate({"desired_dist": {0: 3, 1: 1}, "classifier": {"nope": 1}})
+    assert model.desired_dist == EVEN

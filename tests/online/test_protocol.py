@@ -72,6 +72,15 @@ def test_a_refused_label_changes_nothing(wrap):
     assert pickle.dumps(model) == before
 
 
+def test_a_label_that_a_new_target_leaves_out_changes_nothing(wrap):
+    model = train(wrap(naive_bayes.GaussianNB(), seed=1), blobs(0, 300, (0.6, 0.2, 0.2)))
+    model.sampler.retarget(EVEN)
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match="not in desired_dist"):
+        model.learn_one({"a": 1.0, "b": 1.0}, 2)
+    assert pickle.dumps(model) == before
+
+
 def test_keywords_that_the_bare_model_is_spared_do_no_harm(wrap):
     plain, weighted = (
         preprocessing.StandardScaler() | wrap(naive_bayes.GaussianNB(), seed=1) for _ in range(2)
