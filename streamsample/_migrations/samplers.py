@@ -38,6 +38,8 @@ def upgraded_sampler(state: Any) -> dict[str, Any]:
         "n_targets": 0,
         "binary_model": None,
         "warned": ["shortfall"] if old["_warned"] else [],
+        "array_seed": old["_rng"].getrandbits(64),
+        "array_rng": None,
         "rng": old["_rng"].getstate(),
     }
 

@@ -21,7 +21,7 @@ from streamsample.core.presence import ESTABLISHED, PATIENCE, Tally
 # it has no rare class, only a mix that changes. Without that, one that flips from 5% to 95% would
 # stay unbalanced in each half, at a distance of 0.450, not 0.001.
 CLEARLY_SCARCE = 1.1
-MOST_BLOCKS = 64  # makes a batch of 500,000 events 1.8 times as quick
+MOST_BLOCKS = 64  # makes a batch of 500,000 events 1.4 times as quick
 
 Block = dict[Tally, np.ndarray]
 """The positions of each class's events."""

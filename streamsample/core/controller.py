@@ -78,6 +78,7 @@ class Controller(Ledger):
         self.least_rate = 1.0 if method == "over" else 0.0
         self.most_rate = 1.0 if method == "under" else float(max_repeats)
         self.rng = rng
+        self._toss = rng.random
         self.warner = Warner()
 
     def draw(self, y: Label) -> int:
@@ -93,16 +94,17 @@ class Controller(Ledger):
             self._warn_if_missed()
             self.review({})
 
-        if tally is self.pivot:
+        pivot = self.pivot
+        if tally is pivot:
             if self._loads:
-                self.pivot = self._scarcest()
-            if tally is self.pivot:
+                pivot = self.pivot = self._scarcest()
+            if tally is pivot:
                 tally.kept += 1.0
                 return 1
 
-        if self.pivot.count / self.pivot.share >= tally.stale_at:
+        if pivot.count / pivot.share >= tally.stale_at:
             self._update_rate(tally)
-        coin = self.rng.random()
+        coin = self._toss()
         if coin >= tally.rate:
             return 0
         uses = ceil(tally.rate - coin)  # a rate of 2.3 is two uses, and a third with chance 0.3
@@ -152,7 +154,7 @@ class Controller(Ledger):
                 rate = self.owed(tally) / n_events
             else:
                 rate = self.quota(tally) / tally.count
-            uses[tally] = ceil(n_events * self._limited(tally, rate, n_events) - self.rng.random())
+            uses[tally] = ceil(n_events * self._limited(tally, rate, n_events) - self._toss())
             tally.kept += uses[tally]
             tally.forget_rate()
         self._warn_if_missed()

@@ -21,6 +21,8 @@ from streamsample.core.sampler import MAX_REPEATS
 # Events that a class may be ahead, or that may wait for their replay. With 1, a balanced stream
 # gets 20% more updates, not 1%.
 LEEWAY = 100
+# The leader is replayed only if it turns rare. Keeping few of its events saves a fifth of our time.
+LEADER_STRIDE = 32
 
 
 @stored_as("replay_schedule")
@@ -32,6 +34,8 @@ class ReplaySchedule:
         self.ratios: dict[Label, float] = {}  # uses of each other class for one of the leader
         self.owed: dict[Label, float] = {}
         self.backlog: list[Label] = []
+        self.n_led = 0  # events of the leader
+        self.is_worth_keeping = True  # the last event, for replay
         self.n_reviews = 0  # the sampler's, when the ratios were worked out
 
     def after(self, y: Label, controller: Controller, most: int) -> list[Label] | None:
@@ -44,7 +48,10 @@ class ReplaySchedule:
             return None
         if controller.n_reviews != self.n_reviews or y not in self.owed:
             self._follow(controller, tally)
+        self.is_worth_keeping = True
         if y == self.leader:
+            self.n_led += 1
+            self.is_worth_keeping = self.n_led % LEADER_STRIDE == 0
             self._keep_step(controller)
         elif y in self.ratios:
             self.owed[y] -= 1.0

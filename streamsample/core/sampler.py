@@ -71,7 +71,7 @@ class StreamSampler:
     ('fraud', 1000, 1000)
     """
 
-    __slots__ = ("_array_rng", "_options", "controller")
+    __slots__ = ("_array_rng", "_array_seed", "_options", "controller")
 
     def __init__(
         self,
@@ -92,7 +92,8 @@ class StreamSampler:
         self.controller = Controller(
             method, memory, feedback, max_repeats, seeded_random(seed, "sampler")
         )
-        self._array_rng = np.random.default_rng(self.controller.rng.getrandbits(64))
+        self._array_seed = self.controller.rng.getrandbits(64)
+        self._array_rng: np.random.Generator | None = None  # slow to make, and seldom needed
         self._options: dict[str, Any] = {
             "method": method,
             "seed": seed,
@@ -133,6 +134,7 @@ class StreamSampler:
         """
         classes, codes = encode_labels(labels, self.controller.target.shares)
         self.controller.check(*classes)
+        self._array_rng = self._array_rng or np.random.default_rng(self._array_seed)
         return blocks.draw_batch(self.controller, classes, codes, self._array_rng)
 
     @overload
@@ -281,12 +283,18 @@ class StreamSampler:
         return f"StreamSampler({self.method}: {totals})\n{self.summary()}"
 
     def __getstate__(self) -> dict[str, Any]:
-        array_rng = self._array_rng.bit_generator.state
-        return {"options": self._options, "array_rng": array_rng, **storage.state(self.controller)}
+        return {
+            "options": self._options,
+            "array_seed": self._array_seed,
+            "array_rng": self._array_rng.bit_generator.state if self._array_rng else None,
+            **storage.state(self.controller),
+        }
 
     def __setstate__(self, state: Any) -> None:
         state = upgraded_sampler(state)
         StreamSampler.__init__(self, **state["options"])
         storage.restore(self.controller, state)
-        if "array_rng" in state:
+        self._array_seed = state["array_seed"]
+        if state["array_rng"]:
+            self._array_rng = np.random.default_rng()
             self._array_rng.bit_generator.state = state["array_rng"]

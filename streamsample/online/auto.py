@@ -61,7 +61,7 @@ class AutoSampler(Calibrating):
         desired_dist: Mapping[Label, float] | None = None,
     ) -> None:
         super().__init__(classifier, StreamSampler(desired_dist, seed=0))
-        self.seed = seed
+        self._fix(seed=seed)
         seeds = seeded_random(seed, "candidates").sample(range(2**32), 3)
         self.candidates = {
             "none": deepcopy(classifier),

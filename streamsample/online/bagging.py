@@ -15,7 +15,7 @@ from streamsample._utils.seeds import seeded_random
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label, as_label
 from streamsample.core.sampler import MAX_REPEATS, MEMORY, StreamSampler
-from streamsample.online.models import accepted, copier
+from streamsample.online.models import accepted, own_copy
 from streamsample.online.wrapper import Wrapper
 
 
@@ -55,6 +55,7 @@ class ResampledBagging(Wrapper, base.Ensemble):
     True
     """
 
+    n_models: int
     _fixed = frozenset({"n_models"})
     predict_one = base.Classifier.predict_one
     # river's ensembles are lists, which have no hash.
@@ -84,7 +85,7 @@ class ResampledBagging(Wrapper, base.Ensemble):
             max_repeats=max_repeats,
         )
         super().__init__(classifier, sampler)
-        self.n_models = n_models
+        self._fix(n_models=n_models)
         rng = seeded_random(seed, "bagging")
         self.data = [_member(classifier, rng) for _ in range(n_models)]  # river's `models`
         self._rng = np.random.default_rng(rng.getrandbits(64))
@@ -100,10 +101,9 @@ class ResampledBagging(Wrapper, base.Ensemble):
         kwargs = accepted(self.classifier, "learn_one", kwargs)
         draws = self._rng.poisson(self.sampler.rate(y), self.n_models).tolist()
         most = self.sampler.controller.max_repeats
-        copy = copier(x)
         for model, count in zip(self.models, draws, strict=True):
             for _ in range(count if count < most else most):
-                model.learn_one(copy(x), y, **kwargs)
+                model.learn_one(own_copy(x), y, **kwargs)
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The mean of the members' probabilities, which hold for the desired mix."""

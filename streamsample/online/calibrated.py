@@ -62,7 +62,7 @@ class Calibrated(Calibrating):
             if isinstance(layer, Calibrating):
                 raise ValueError(f"{type(layer).__name__} is calibrated already; use it as it is")
         self.model = model
-        self.seed = seed
+        self._fix(seed=seed)
         self.sampler = _sampler_in(model) or StreamSampler(seed=0)
         if name := binary_name(model):
             self.sampler.controller.serve_binary(name)

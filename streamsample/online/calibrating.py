@@ -17,7 +17,7 @@ from streamsample.online.random import RandomWrapper
 from streamsample.online.replay import ReplayOverSampler
 from streamsample.online.wrapper import Wrapper
 
-_LOOKED_UP = {"_learners", "_predictors", "_trainings", "_counts_itself"}
+_LOOKED_UP = {"_first_learners", "_last_learner", "_predictors", "_trainings", "_counts_itself"}
 
 
 class Calibrating(Wrapper):
@@ -34,10 +34,10 @@ class Calibrating(Wrapper):
     def _connect(self) -> None:
         """Look up what each event needs. None of it is stored."""
         parts = self._parts()
-        self._learners = [model for model, _ in parts]
+        models = [model for model, _ in parts]
+        *self._first_learners, self._last_learner = models  # the last needs no copy of an event
         self._predictors = [  # these wrappers only pass a prediction on, so spare the call
-            m.classifier if isinstance(m, RandomWrapper | ReplayOverSampler) else m
-            for m in self._learners
+            m.classifier if isinstance(m, RandomWrapper | ReplayOverSampler) else m for m in models
         ]
         self._trainings = [sampler.controller if sampler else None for _, sampler in parts]
         self._counts_itself = self.sampler.controller not in self._trainings
@@ -57,24 +57,24 @@ class Calibrating(Wrapper):
         if rate != 1.0 or kwargs:
             weight = _importance_weight(rate, kwargs.get("w", 1.0))
 
-        chance = calibrator.pick(y)
-        if chance:  # before the models learn the event, or they would seem better than they are
+        chance = calibrator.chances.get(y, 1.0)
+        is_scored = calibrator.rng.random() < chance
+        if is_scored:  # before the models learn the event, or they would seem better than they are
             probas = self._score(x, kwargs)
         if self._counts_itself:
             stream.observe(y)
-        *others, last = self._learners
-        for model in others:
-            model.learn_one(own_copy(x), y, **accepted(model, "learn_one", kwargs))
         if kwargs:
-            last.learn_one(x, y, **accepted(last, "learn_one", kwargs))
+            for model in (*self._first_learners, self._last_learner):
+                model.learn_one(own_copy(x), y, **accepted(model, "learn_one", kwargs))
         else:
-            last.learn_one(x, y)
+            for model in self._first_learners:
+                model.learn_one(own_copy(x), y)
+            self._last_learner.learn_one(x, y)
 
-        if rate != 1.0:
-            calibrator.is_relayed = True
-        if weight != 1.0:
+        if rate != 1.0 or kwargs:
+            calibrator.is_relayed |= rate != 1.0
             calibrator.priors.add_weight(y, weight)
-        if chance:
+        if is_scored:
             calibrator.learn(probas, y, weight / chance)
             if calibrator.n_scored >= calibrator.refresh_at:
                 calibrator.refresh(stream, self._trainings)

@@ -47,11 +47,6 @@ class Calibrator:
         self.rng = seeded_random(seed, "scoring")
         self._apply_priors()
 
-    def pick(self, y: Label) -> float:
-        """The chance with which this event was picked for scoring, or 0 if it was not."""
-        chance = self.chances.get(y, 1.0)
-        return chance if self.rng.random() < chance else 0.0
-
     def learn(self, probas: Sequence[Proba], y: Label, weight: float) -> None:
         """Learn from a scored event that stands for `weight` events of the real stream."""
         self.n_scored += 1
@@ -64,11 +59,12 @@ class Calibrator:
 
     def predict(self, probas: Sequence[Proba]) -> dict[Label, float]:
         if len(self.prior) == 2:
-            (platt,) = self.by_class.values()
-            p = platt.predict(probas)
-            proba = dict.fromkeys(self.prior, 1.0 - p)
-            proba[platt.label] = p
-            return proba
+            first, second = self.prior
+            if second in self.by_class:
+                p = self.by_class[second].predict(probas)
+            else:
+                p = 1.0 - self.by_class[first].predict(probas)
+            return {first: 1.0 - p, second: p}
         probas = self._moved_to_stream(probas)
         return normalised({label: platt.predict(probas) for label, platt in self.by_class.items()})
 

@@ -98,11 +98,8 @@ class StreamSample(RecentPoints):
         self._spreads: dict[Hashable, float] = {}
         self._measured_at = 0
 
-    def offer(self, event: StoredEvent) -> None:
-        if self.skips:
-            self.skips -= 1
-            return
-        self.add(event)
+    def add(self, event: StoredEvent) -> None:
+        super().add(event)
         self.skips = SAMPLE_STRIDE * self.added // (self.added + SAMPLE_SIZE)
 
     def spreads(self) -> dict[Hashable, float]:

@@ -20,6 +20,7 @@ _NOT_CLASSIFIERS = (
     base.SupervisedAnomalyDetector,
     base.Transformer,
 )
+_is_binary: dict[type, bool] = {}  # finding out takes longer than making a wrapper
 
 
 def check_classifier(model: object, name: str = "classifier") -> None:
@@ -47,23 +48,26 @@ def layers(model: Any) -> Iterator[Any]:
 def binary_name(model: Any) -> str | None:
     """The name of the model inside, if it knows only False and True."""
     *wrappers, core = layers(model)
-    try:
-        if any(layer._multiclass for layer in (*wrappers, core)):  # one-vs-rest makes it so
-            return None
-        classes = list(core.clone().predict_proba_one({}))
-    except Exception:  # it wants features, or is not river's: nothing is known about it
+    # One-vs-rest makes any model multi-class. Of one that is not river's, nothing is known.
+    if any(getattr(layer, "_multiclass", True) for layer in (*wrappers, core)):
         return None
-    is_binary = len(classes) == 2 and all(isinstance(label, bool) for label in classes)
-    return type(core).__name__ if is_binary else None
+    if type(core) not in _is_binary:
+        _is_binary[type(core)] = _answers_false_and_true(core)
+    return type(core).__name__ if _is_binary[type(core)] else None
 
 
-def copier(x: Any) -> Callable[[Any], Any]:
-    """What copies these features, so that a model which changes them spoils no later use."""
-    return dict.copy if type(x) is dict else copy
+def _answers_false_and_true(model: Any) -> bool:
+    """river's flag is not enough, since a model of the user's own has it unset by default."""
+    try:
+        classes = list(model.clone().predict_proba_one({}))
+    except Exception:  # it wants features
+        return False
+    return len(classes) == 2 and all(isinstance(label, bool) for label in classes)
 
 
 def own_copy(x: Any) -> Any:
-    return copier(x)(x)
+    """Features for one use, so that a model which changes them spoils no later one."""
+    return x.copy() if type(x) is dict else copy(x)
 
 
 def accepted(model: Any, method: str, keywords: dict[str, Any]) -> dict[str, Any]:

@@ -52,8 +52,9 @@ class Priors:
         self.slow = self.totals
 
     def add_weight(self, y: Label, weight: float) -> None:
-        """Note an event that does not stand for exactly one."""
-        self.extra_weights[y] = self.extra_weights.get(y, 0.0) + weight - 1.0
+        """Note an event that may not stand for exactly one."""
+        if weight != 1.0:
+            self.extra_weights[y] = self.extra_weights.get(y, 0.0) + weight - 1.0
 
     def update(self, stream: Controller, trainings: Trainings) -> None:
         """Take in what the samplers have counted since the last time."""

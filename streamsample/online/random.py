@@ -11,20 +11,21 @@ from streamsample._utils.state import stored_as
 from streamsample.core.labels import SCALAR_TYPES, Label, as_label
 from streamsample.core.sampler import MAX_REPEATS, MEMORY, StreamSampler
 from streamsample.online import frames
-from streamsample.online.models import accepted, check_uses_weight, copier, own_copy
+from streamsample.online.models import accepted, check_uses_weight, own_copy
 from streamsample.online.wrapper import Wrapper, if_model_has
 
 
 class RandomWrapper(Wrapper):
     """Trains the model on each event as many times as the sampler draws it."""
 
+    weighted: bool
     _fixed = frozenset({"weighted"})
 
     def __init__(self, classifier: Any, sampler: StreamSampler, weighted: bool = False) -> None:
         super().__init__(classifier, sampler)
         if weighted:
             check_uses_weight(classifier, "learn_one")
-        self.weighted = weighted
+        self._fix(weighted=weighted)
 
     def learn_one(self, x: Any, y: Label, **kwargs: Any) -> None:
         """Count the event, and train the model on it zero or more times."""
@@ -33,16 +34,16 @@ class RandomWrapper(Wrapper):
             return
         if type(y) not in SCALAR_TYPES:
             y = as_label(y)
-        classifier = self.classifier
         if kwargs or self.weighted:
-            self._learn_with_keywords(x, y, repeats, accepted(classifier, "learn_one", kwargs))
+            self._learn_with_keywords(x, y, repeats, accepted(self.classifier, "learn_one", kwargs))
             return
         if repeats > 1:
-            copy = copier(x)
+            classifier = self.classifier
+            copy = dict.copy if type(x) is dict else own_copy
             while repeats > 1:
                 classifier.learn_one(copy(x), y)
                 repeats -= 1
-        classifier.learn_one(x, y)
+        self.classifier.learn_one(x, y)
 
     def _learn_with_keywords(self, x: Any, y: Label, repeats: int, kwargs: dict[str, Any]) -> None:
         if self.weighted:

@@ -8,10 +8,10 @@ from typing import Any
 from streamsample._utils.checks import check_number
 from streamsample._utils.seeds import seeded_random
 from streamsample._utils.state import stored_as
-from streamsample.core.labels import Label, as_label
+from streamsample.core.labels import SCALAR_TYPES, Label, as_label
 from streamsample.core.replays import ReplaySchedule
 from streamsample.core.sampler import MEMORY, StreamSampler
-from streamsample.online.buffer import RecentEvents, StoredEvent
+from streamsample.online.buffer import RecentEvents
 from streamsample.online.models import accepted, own_copy
 from streamsample.online.wrapper import Wrapper
 
@@ -34,7 +34,7 @@ class ReplayOverSampler(Wrapper):
     desired_dist, seed, multiplier, memory
         As for `StreamSampler`. The default is equal shares.
     buffer_size
-        How many recent events of each class are kept for replay.
+        How many recent events of each rare class are kept for replay.
     max_repeats
         The most model updates for one event, its own included. Two equal shares need 2.
 
@@ -53,6 +53,7 @@ class ReplayOverSampler(Wrapper):
     (1, 10000)
     """
 
+    buffer_size: int
     # Its `max_repeats` is its own: of the model's updates, not of the uses of one event.
     _fixed = frozenset({"buffer_size", "max_repeats"})
 
@@ -73,32 +74,40 @@ class ReplayOverSampler(Wrapper):
             desired_dist, method="over", seed=seed, multiplier=multiplier, memory=memory
         )
         super().__init__(classifier, sampler)
-        self.buffer_size = buffer_size
-        self.max_repeats = max_repeats
+        self._fix(buffer_size=buffer_size, max_repeats=max_repeats)
         self._schedule = ReplaySchedule()
         self._buffers: dict[Label, RecentEvents] = {}
         self._rng = seeded_random(seed, "replay")
 
     def learn_one(self, x: Any, y: Label, **kwargs: Any) -> None:
         """Train on the event, then on the replays that it makes due."""
-        y = as_label(y, self.sampler.controller.target.shares)
+        if type(y) not in SCALAR_TYPES:
+            y = as_label(y)
         due = self._schedule.after(y, self.sampler.controller, self.max_repeats - 1)
         if due is None:
             return
         classifier = self.classifier
-        kwargs = accepted(classifier, "learn_one", kwargs)
-        event = own_copy(x), kwargs
-        classifier.learn_one(x, y, **kwargs)
-        self._remember(event, y)  # only now, so that an event which the model refuses is not kept
+        buffers = self._buffers
+        if kwargs:
+            kwargs = accepted(classifier, "learn_one", kwargs)
+        is_kept = self._schedule.is_worth_keeping or y not in buffers
+        event = (own_copy(x), kwargs) if is_kept else None
+        _teach(classifier, x, y, kwargs)
+        if event:  # only now, so that an event which the model refuses is not replayed
+            if y not in buffers:
+                buffers[y] = self._new_buffer()
+            buffers[y].add(event)
         for label in due:
-            if label in self._buffers:
-                features, keywords = self._buffers[label].pick(self._rng)
-                classifier.learn_one(own_copy(features), label, **keywords)
-
-    def _remember(self, event: StoredEvent, y: Label) -> None:
-        if y not in self._buffers:
-            self._buffers[y] = self._new_buffer()
-        self._buffers[y].add(event)
+            if label in buffers:
+                features, keywords = buffers[label].pick(self._rng)
+                _teach(classifier, own_copy(features), label, keywords)
 
     def _new_buffer(self) -> RecentEvents:
         return RecentEvents(self.buffer_size)
+
+
+def _teach(classifier: Any, x: Any, y: Label, kwargs: dict[str, Any]) -> None:
+    if kwargs:
+        classifier.learn_one(x, y, **kwargs)
+    else:  # a call that unpacks, even nothing, is slow
+        classifier.learn_one(x, y)

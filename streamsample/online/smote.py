@@ -9,8 +9,8 @@ from streamsample._utils.checks import check_number
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import MEMORY
-from streamsample.online.buffer import StoredEvent
 from streamsample.online.coordinates import StreamSample
+from streamsample.online.models import own_copy
 from streamsample.online.replay import BUFFER_SIZE, MAX_UPDATES, ReplayOverSampler
 from streamsample.online.synthesis import Neighbourhood
 
@@ -45,6 +45,7 @@ class SMOTE(ReplayOverSampler):
     0.25
     """
 
+    k_neighbors: int
     _fixed = ReplayOverSampler._fixed | {"k_neighbors"}
 
     def __init__(
@@ -69,12 +70,18 @@ class SMOTE(ReplayOverSampler):
             memory=memory,
             max_repeats=max_repeats,
         )
-        self.k_neighbors = k_neighbors
+        self._fix(k_neighbors=k_neighbors)
         self._sample = StreamSample()
 
-    def _remember(self, event: StoredEvent, y: Label) -> None:
-        super()._remember(event, y)
-        self._sample.offer(event)
+    def learn_one(self, x: Any, y: Label, **kwargs: Any) -> None:
+        """Train on the event, then on the new events that it makes due."""
+        if self._sample.skips:
+            super().learn_one(x, y, **kwargs)
+            self._sample.skips -= 1
+        else:
+            features = own_copy(x)
+            super().learn_one(x, y, **kwargs)
+            self._sample.add((features, {}))
 
     def _new_buffer(self) -> Neighbourhood:
         return Neighbourhood(self.buffer_size, self.k_neighbors, self._sample)

@@ -93,13 +93,17 @@ class Wrapper(base.Wrapper, base.Classifier):
         """`predict_one` for a data frame, if the model has this method."""
         return self.classifier.predict_many(X, **accepted(self.classifier, "predict_many", kwargs))
 
+    def _fix(self, **parameters: Any) -> None:
+        """Store those in `_fixed`."""
+        for name, value in parameters.items():
+            super().__setattr__(name, value)
+
     def __setattr__(self, name: str, value: Any) -> None:
         """Only the target can change. Any other change would reach clones, but not the model."""
-        is_own = name in self._fixed
-        is_samplers = not is_own and isinstance(getattr(type(self), name, None), SamplerOption)
-        if not is_samplers and not (is_own and name in vars(self)):
+        is_parameter = name in self._fixed or isinstance(vars(Wrapper).get(name), SamplerOption)
+        if not is_parameter:
             super().__setattr__(name, value)
-        elif "sampler" not in vars(self) or getattr(self, name) == value:
+        elif not hasattr(self, "sampler") or getattr(self, name) == value:
             return  # a subclass is storing its arguments, as river's classes do
         elif name in self._mutable_attributes:
             self._retarget({name: value})

@@ -115,3 +115,10 @@ def test_a_real_new_class_is_replayed_to_its_share(wrap):
 
 def test_a_balanced_stream_needs_few_replays(wrap):
     assert sum(map(len, updates(wrap(Recorder(), seed=1), binary(0, (0.5, 4_000))))) < 4_200
+
+
+def test_few_events_of_the_commonest_class_are_copied(wrap):
+    model = wrap(Recorder(), seed=1)
+    updates(model, binary(0, (0.05, 2_000)))
+    assert model._buffers[1].added == model.sampler.seen[1]
+    assert model._buffers[0].added < 0.05 * model.sampler.seen[0]
