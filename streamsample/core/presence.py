@@ -22,7 +22,7 @@ ESTABLISHED = 8  # with 1, four typos in 100,000 events cost 70% of the rare one
 # Without it, a class that has gone stops the training. With 1,000, a class of 1 in 2,000 is taken
 # for gone, and the distance from the mix is 0.164, not 0.008.
 PATIENCE = 10_000
-GAP_MARGIN = 3  # without it, a class that comes every 30,000 events leaves 0.309, not 0.001
+GAP_MARGIN = 3  # without it, a class that comes every 30,000 events leaves 0.309, not 0.000
 
 
 @dataclass(slots=True, eq=False)

@@ -15,7 +15,8 @@ from streamsample.online.calibrator import Calibrator, normalised
 from streamsample.online.random import RandomUnderSampler
 from streamsample.online.replay import ReplayOverSampler
 
-LEAST_SCORED = 0.5  # more than `Calibrated`, as there are four models to weigh
+# Of a common class's events. Weighing four models needs many: with 0.2, the loss is 2% more.
+LEAST_SCORED = 0.5
 
 
 @stored_as("auto_sampler")

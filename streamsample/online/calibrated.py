@@ -15,7 +15,7 @@ from streamsample.online.platt import Proba
 from streamsample.online.random import RandomUnderSampler
 from streamsample.online.wrapper import Wrapper, live_layers
 
-# Of a common class's events. Scoring all gains 0.003 of average precision, in over twice the time.
+# Of a common class's events. Scoring all gains 0.005 of average precision, in over twice the time.
 LEAST_SCORED = 0.2
 
 

@@ -23,7 +23,7 @@ from streamsample.core.controller import Controller
 from streamsample.core.labels import Label
 
 # The figures are from ``python -m benchmarks ablation``.
-QUICK_MEMORY = 16  # when the rate jumps, the mean prediction is off by 0.31 in logs, not 0.37
+QUICK_MEMORY = 16  # when the rate jumps, the mean prediction is off by 0.33 in logs, not 0.40
 SLOW_MEMORY = 128  # 0.002 of average precision on the twenty pairs, against the quick counts alone
 NOISE = 2.0  # standard errors; as much again, against believing every deviation
 

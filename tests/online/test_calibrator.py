@@ -99,3 +99,12 @@ def test_an_old_fit_still_follows_its_model():
     events, truth = drifts.stream(0, np.full(36_000, 0.35))
     answers = expit(logit(truth[:, 1]) + (np.arange(36_000) > 34_000))
     assert calibrated(answers, events)[-500:, 1].mean() < 1.1 * truth[-500:, 1].mean()
+
+
+def test_auto_scores_half_of_the_common_events_and_calibrated_a_fifth():
+    events = [({}, y) for y in binary(0, (0.01, 5_000)).tolist()]
+    auto, single = (
+        train(wrap(Recorder(), seed=1), events) for wrap in (ss.AutoSampler, ss.Calibrated)
+    )
+    assert auto.candidates["none"].predictions == pytest.approx(2_500, rel=0.1)
+    assert single.model.predictions == pytest.approx(1_000, rel=0.15)
