@@ -3,6 +3,7 @@
 import csv
 import gzip
 import math
+import warnings
 from collections import OrderedDict
 from datetime import timedelta
 
@@ -121,6 +122,7 @@ def commit_rows(paths, seeds):
 
 
 def run(options):
+    warnings.simplefilter("ignore", ss.MixWarning)  # learning on arrival does miss the mix
     seeds = 1 if options.quick else 3
     header = ["labels", "5 days", "1 day", "on arrival, 5 days"]
     title = "Mean probability over the true rate: the lowest and the highest stretch"

@@ -152,6 +152,8 @@ class Ledger:
         shares = target.shares
         if target.multiplier and balanced:
             counts = {tally.label: tally.count + coming.get(tally, 0) for tally in balanced}
+            if len(counts) == 1 and not self.is_bare:  # the second class is very rare, if it comes
+                counts[object()] = 1e-9
             shares = multiplier_shares(counts, target.multiplier)
         rates = {}
         if counts and shares:

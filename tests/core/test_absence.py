@@ -113,3 +113,8 @@ def test_a_stray_event_does_not_bring_back_a_class_that_has_gone(batch):
     labels[[60_000, 120_000]] = 2
     uses = draws(StreamSampler(seed=0), labels, batch and 5_000)
     assert uses[20_000:][labels[20_000:] == 1].all()
+
+
+def test_a_multiplier_holds_while_the_second_class_is_waited_for(batch):
+    uses = draws(StreamSampler(multiplier=5, seed=0), np.zeros(20_000, int), batch)
+    assert uses.sum() == pytest.approx(4_000, abs=20)

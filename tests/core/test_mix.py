@@ -134,6 +134,7 @@ def test_the_counts_forget_an_old_mix(method):
     assert sampler.recent[1] == pytest.approx(0.05, rel=0.2)
 
 
+@pytest.mark.filterwarnings("ignore::streamsample.MixWarning")  # the first flip does miss the mix
 def test_the_debts_of_one_flip_do_not_skew_the_next(method):
     labels = binary(0, *[(0.05, 30_000), (0.95, 30_000)] * 3)
     uses = draws(StreamSampler(EVEN, method=method, seed=0), labels)
