@@ -20,9 +20,11 @@ class Retired:
 
 
 def stored_class(name: str) -> type:
-    if name in ("counts", "tally", "odds", "class_odds"):
+    if name == "spread_sampler":
+        return STORED_CLASSES["stream_sampler"]
+    if any(name in classes.values() for classes in _LASTING_NAMES.values()):
         return Retired
-    return STORED_CLASSES["stream_sampler" if name == "spread_sampler" else name]
+    return STORED_CLASSES[name]
 
 
 def add_old_paths() -> None:

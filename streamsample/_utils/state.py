@@ -13,7 +13,7 @@ STORED_CLASSES: dict[str, type] = {}
 def stored_as(name: str) -> Callable[[T], T]:
     """Give a class the name that checkpoints know it by, wherever it moves or is renamed to.
 
-    The name and the class's attributes are part of the checkpoint format.
+    The name and the state that the class pickles are part of the checkpoint format.
     """
 
     def register(cls: T) -> T:
