@@ -6,6 +6,10 @@ One class leads. Each of its events makes every other class owed
 
 uses, which that class's own events and replays then pay. This needs no estimate of how rare a
 class is, so it is exact from the class's first event. A class that gets far ahead takes the lead.
+
+Replay suits a class that comes steadily. One that comes in bursts would be replayed all through its
+gaps, from the few events that it has had, and those would outweigh its later ones for good. So it
+may lag, and its next burst pays: each fresh event is repeated owed / burst length times.
 """
 
 from __future__ import annotations
@@ -13,6 +17,7 @@ from __future__ import annotations
 from math import floor
 
 from streamsample._utils.state import stored_as
+from streamsample.core.bursts import Bursts
 from streamsample.core.controller import Controller
 from streamsample.core.labels import Label
 from streamsample.core.presence import Tally
@@ -21,6 +26,7 @@ from streamsample.core.sampler import MAX_REPEATS
 # Events that a class may be ahead, or that may wait for their replay. With 1, a balanced stream
 # gets 20% more updates, not 1%.
 LEEWAY = 100
+BURST_LAG = 300  # uses. With 1, naive Bayes on satimage has an average precision of 0.73, not 0.77
 # The leader is replayed only if it turns rare. Keeping few of its events saves a fifth of our time.
 LEADER_STRIDE = 32
 
@@ -34,6 +40,7 @@ class ReplaySchedule:
         self.ratios: dict[Label, float] = {}  # uses of each other class for one of the leader
         self.owed: dict[Label, float] = {}
         self.backlog: list[Label] = []
+        self.bursts = Bursts()
         self.n_led = 0  # events of the leader
         self.is_worth_keeping = True  # the last event, for replay
         self.n_reviews = 0  # the sampler's, when the ratios were worked out
@@ -50,11 +57,14 @@ class ReplaySchedule:
             self._follow(controller, tally)
         self.is_worth_keeping = True
         if y == self.leader:
+            self.bursts.running = None
             self.n_led += 1
             self.is_worth_keeping = self.n_led % LEADER_STRIDE == 0
             self._keep_step(controller)
         elif y in self.ratios:
             self.owed[y] -= 1.0
+            self.bursts.count(y)
+            self._repay_in_burst(y, most)
             self._contest_lead(controller, tally)
 
         due = self.backlog
@@ -69,16 +79,25 @@ class ReplaySchedule:
 
     def _keep_step(self, controller: Controller) -> None:
         is_swamped = len(self.backlog) > LEEWAY
+        bursty = self.bursts.lengths
         for label, ratio in self.ratios.items():
             owed = self.owed[label] + ratio
-            if owed >= 2.0:  # one stays owed, so that classes that take turns need no replays
-                replays = floor(owed) - 1
+            # One stays owed, so that classes that take turns need no replays.
+            lag = BURST_LAG if label in bursty else 1
+            if owed >= lag + 1:
+                replays = floor(owed) - lag
                 owed -= replays
                 if is_swamped or replays > MAX_REPEATS:
                     controller.warner.fall_short(controller.tallies[label], replays)
                 else:
                     self.backlog += [label] * replays
             self.owed[label] = owed
+
+    def _repay_in_burst(self, y: Label, most: int) -> None:
+        if y in self.bursts.lengths and self.owed[y] > 0.0:
+            repeats = min(floor(self.owed[y] / self.bursts.lengths[y]), most)
+            self.owed[y] -= repeats
+            self.backlog += [y] * repeats
 
     def _contest_lead(self, controller: Controller, tally: Tally) -> None:
         leader = controller.tallies[self.leader]

@@ -98,7 +98,9 @@ class ReplayOverSampler(Wrapper):
                 buffers[y] = self._new_buffer()
             buffers[y].add(event)
         for label in due:
-            if label in buffers:
+            if label == y and event:  # its class comes in bursts
+                _teach(classifier, own_copy(event[0]), y, kwargs)
+            elif label in buffers:
                 features, keywords = buffers[label].pick(self._rng)
                 _teach(classifier, own_copy(features), label, keywords)
 

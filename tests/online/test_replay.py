@@ -122,3 +122,23 @@ def test_few_events_of_the_commonest_class_are_copied(wrap):
     updates(model, binary(0, (0.05, 2_000)))
     assert model._buffers[1].added == model.sampler.seen[1]
     assert model._buffers[0].added < 0.05 * model.sampler.seen[0]
+
+
+def test_a_bursty_class_waits_for_its_next_burst_and_is_paid_with_fresh_events(wrap):
+    labels = np.tile(np.repeat([0, 1], [200, 20]), 20)
+    events = [({"i": float(i)}, y) for i, y in enumerate(labels.tolist())]
+    model = wrap(Recorder(), seed=1)
+    ages = []
+    for now, (x, y) in enumerate(events):
+        model.classifier.events.clear()
+        model.learn_one(x, y)
+        ages += [now - x["i"] for x, y in model.classifier.events if y]
+    assert np.mean(np.array(ages) == 0) > 0.9
+    kept = model.sampler.kept
+    assert kept[1] == pytest.approx(kept[0] - 200, rel=0.05)  # nothing is owed before the first
+
+
+def test_a_class_whose_bursts_are_over_is_replayed_steadily_again(wrap):
+    labels = np.concatenate([np.zeros(2_000, int), np.ones(500, int), np.arange(6_000) % 20 == 0])
+    taught = updates(wrap(Recorder(), seed=1), labels)
+    assert max(map(len, taught[-3_000:])) == 2
