@@ -17,6 +17,7 @@ from streamsample._utils.checks import check_number
 from streamsample._utils.seeds import seeded_random
 from streamsample._utils.state import stored_as
 from streamsample.core import blocks, storage
+from streamsample.core.batches import Batcher
 from streamsample.core.codes import encode_labels
 from streamsample.core.controller import Controller
 from streamsample.core.labels import Label, as_label
@@ -171,6 +172,45 @@ class StreamSampler:
             if uses := draw(label_of(event)):
                 for _ in range(uses):
                     yield event
+
+    @overload
+    def batches(
+        self,
+        events: AsyncIterable[Event],
+        size: int,
+        label: Callable[[Event], Label] | None = None,
+        *,
+        buffer_size: int = ...,
+    ) -> AsyncIterator[list[Event]]: ...
+
+    @overload
+    def batches(
+        self,
+        events: Iterable[Event],
+        size: int,
+        label: Callable[[Event], Label] | None = None,
+        *,
+        buffer_size: int = ...,
+    ) -> Iterator[list[Event]]: ...
+
+    def batches(
+        self,
+        events: Any,
+        size: int,
+        label: Callable[[Any], Label] | None = None,
+        *,
+        buffer_size: int = 1_000,
+    ) -> Any:
+        """Lazily yield shuffled lists of `size` events, each within a row of the desired mix.
+
+        `events` and `label` are as for `resample`. Repeats are drawn from a class's last
+        `buffer_size` events. The first batch waits for two classes, and there is no short last one.
+        """
+        check_number(size, "size", at_least=1, whole=True)
+        check_number(buffer_size, "buffer_size", at_least=1, whole=True)
+        batcher = Batcher(self.controller, size, buffer_size)
+        cut = batcher.cut_async if isinstance(events, AsyncIterable) else batcher.cut
+        return cut(events, label or itemgetter(1))
 
     def check(self, *labels: Label) -> None:
         """Raise the error that `draw` would for these labels, without counting them."""
