@@ -7,9 +7,11 @@ from streamsample.core.warnings import MixWarning, ShortfallWarning
 from streamsample.online.auto import AutoSampler
 from streamsample.online.bagging import ResampledBagging
 from streamsample.online.calibrated import Calibrated
+from streamsample.online.focused import FocusedUnderSampler
 from streamsample.online.random import RandomOverSampler, RandomSampler, RandomUnderSampler
 from streamsample.online.replay import ReplayOverSampler
 from streamsample.online.smote import SMOTE
+from streamsample.online.thresholded import Thresholded
 
 add_old_paths()
 
@@ -17,6 +19,7 @@ __all__ = [
     "SMOTE",
     "AutoSampler",
     "Calibrated",
+    "FocusedUnderSampler",
     "MixWarning",
     "RandomOverSampler",
     "RandomSampler",
@@ -25,5 +28,6 @@ __all__ = [
     "ResampledBagging",
     "ShortfallWarning",
     "StreamSampler",
+    "Thresholded",
     "acceptance_rates",
 ]

@@ -19,7 +19,6 @@ def upgraded_calibrator(wrapper: dict[str, Any]) -> Any:
         "least_chance": 0.5 if "candidates" in wrapper else 0.2,
         "priors": _priors(wrapper),
         "by_class": {label: _platt(old) for label, old in odds.by_class.items()},
-        "is_relayed": bool(wrapper["_stands_for"]),
         "n_scored": wrapper["_n_scored"],
         "refresh_at": wrapper["_refresh_at"],
         "n_targets": sum(s.controller.n_targets for s in wrapper["_samplers"] if s),

@@ -40,7 +40,7 @@ while its events do not come.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from math import ceil, exp2, log2
+from math import ceil, exp2, isnan, log2
 from random import Random
 
 from streamsample.core.labels import Label
@@ -81,8 +81,11 @@ class Controller(Ledger):
         self._toss = rng.random
         self.warner = Warner()
 
-    def draw(self, y: Label) -> int:
-        """Count an event of class `y`, and return the number of times to use it."""
+    def draw(self, y: Label, coin: float | None = None) -> int:
+        """Count an event of class `y`, and return the number of times to use it.
+
+        A caller that prefers some events brings its own `coin`: those under the rate are used.
+        """
         try:
             tally = self.settled.get(y) or self._admit(y)
         except TypeError:
@@ -104,7 +107,8 @@ class Controller(Ledger):
 
         if pivot.count / pivot.share >= tally.stale_at:
             self._update_rate(tally)
-        coin = self._toss()
+        if coin is None:
+            coin = self._toss()
         if coin >= tally.rate:
             return 0
         uses = ceil(tally.rate - coin)  # a rate of 2.3 is two uses, and a third with chance 0.3
@@ -159,6 +163,11 @@ class Controller(Ledger):
             tally.forget_rate()
         self._warn_if_missed()
         return uses
+
+    def latest_rate(self, y: Label) -> float:
+        """The rate that a class's last event was drawn with, or 1 if there is none to go by."""
+        tally = self.tallies.get(y)
+        return 1.0 if tally is None or tally is self.pivot or isnan(tally.rate) else tally.rate
 
     def base_rate(self, tally: Tally) -> float:
         if tally.preset is not None:

@@ -1,4 +1,4 @@
-"""The search for a method and a multiplier, done online."""
+"""The choice of a resampling method, made online."""
 
 from __future__ import annotations
 
@@ -12,20 +12,20 @@ from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
 from streamsample.online.calibrating import Calibrating
 from streamsample.online.calibrator import Calibrator, normalised
-from streamsample.online.random import RandomUnderSampler
+from streamsample.online.focused import FocusedUnderSampler
 from streamsample.online.replay import ReplayOverSampler
 
-# Of a common class's events. Weighing four models needs many: with 0.2, the loss is 2% more.
-LEAST_SCORED = 0.5
+# Of a common class's events. With half, the average precision is 0.002 less.
+LEAST_SCORED = 1.0
 
 
 @stored_as("auto_sampler")
 class AutoSampler(Calibrating):
     """Trains a few copies of a classifier on different mixes, and learns which to believe.
 
-    The candidates are no resampling, under-sampling by a multiplier of 3, under-sampling to
-    balance, and replay to balance. They are weighed by how they predict events that they have not
-    yet learned, and the result is a probability for the real stream.
+    The candidates are no resampling, `FocusedUnderSampler` and `ReplayOverSampler`. They are
+    weighed by how they predict events that they have not yet learned, and the result is a
+    probability for the real stream.
 
     Parameters
     ----------
@@ -51,7 +51,7 @@ class AutoSampler(Calibrating):
     >>> for x, y in datasets.Shuttle().take(2_000):
     ...     model.learn_one(x, y)
     >>> sorted(model.trust), round(sum(model.trust.values()), 6)
-    (['none', 'replay', 'under', 'under x3'], 1.0)
+    (['focused', 'none', 'replay'], 1.0)
     """
 
     def __init__(
@@ -63,12 +63,11 @@ class AutoSampler(Calibrating):
     ) -> None:
         super().__init__(classifier, StreamSampler(desired_dist, seed=0))
         self._fix(seed=seed)
-        seeds = seeded_random(seed, "candidates").sample(range(2**32), 3)
+        seeds = seeded_random(seed, "candidates").sample(range(2**32), 2)
         self.candidates = {
             "none": deepcopy(classifier),
-            "under x3": RandomUnderSampler(deepcopy(classifier), seed=seeds[0], multiplier=3),
-            "under": RandomUnderSampler(deepcopy(classifier), seed=seeds[1]),
-            "replay": ReplayOverSampler(deepcopy(classifier), seed=seeds[2]),
+            "focused": FocusedUnderSampler(deepcopy(classifier), seed=seeds[0]),
+            "replay": ReplayOverSampler(deepcopy(classifier), seed=seeds[1]),
         }
         self._calibrator = Calibrator(len(self.candidates), LEAST_SCORED, seed)
         self._connect()
@@ -94,6 +93,6 @@ class AutoSampler(Calibrating):
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The probability of each class in the real stream, or under `desired_dist` if given."""
-        real = self._real_proba(self._score(x, kwargs))
+        real = self._predict(x, kwargs)
         is_shifted = self.sampler.controller.target.shares is not None
         return self._under_desired_mix(real) if is_shifted else real

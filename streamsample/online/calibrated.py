@@ -6,14 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from streamsample._utils.state import stored_as
-from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
 from streamsample.online.calibrating import Calibrating
 from streamsample.online.calibrator import Calibrator
-from streamsample.online.models import binary_name, check_classifier
-from streamsample.online.platt import Proba
+from streamsample.online.models import binary_name, check_classifier, final_step
 from streamsample.online.random import RandomUnderSampler
-from streamsample.online.wrapper import Wrapper, live_layers
+from streamsample.online.wrapper import Wrapper, check_not_thresholded, live_layers
 
 # Of a common class's events. Scoring all gains 0.005 of average precision, in over twice the time.
 LEAST_SCORED = 0.2
@@ -26,7 +24,7 @@ class Calibrated(Calibrating):
     It starts from the mix that the model trains on, and learns the rest online from events
     that the model has not yet seen: a sample of the stream, weighted towards the rare classes.
     `predict_one` is the most probable class, which is seldom the rare one;
-    `predict_balanced_one` is the wrapped model's own decision.
+    `predict_balanced_one` is the most probable under the sampler's desired mix.
 
     Parameters
     ----------
@@ -58,9 +56,9 @@ class Calibrated(Calibrating):
 
     def __init__(self, model: Any, seed: int | None = None) -> None:
         check_classifier(model, "model")
-        for layer in live_layers(model):
-            if isinstance(layer, Calibrating):
-                raise ValueError(f"{type(layer).__name__} is calibrated already; use it as it is")
+        check_not_thresholded(model, "Calibrated")
+        if isinstance(final := final_step(model), Calibrating):
+            raise ValueError(f"{type(final).__name__} is calibrated already; use it as it is")
         self.model = model
         self._fix(seed=seed)
         self.sampler = _sampler_in(model) or StreamSampler(seed=0)
@@ -81,10 +79,6 @@ class Calibrated(Calibrating):
     def _parts(self) -> list[tuple[Any, StreamSampler | None]]:
         return [(self.model, _sampler_in(self.model))]
 
-    def _balanced_proba(self, probas: list[Proba], real: dict[Label, float]) -> Proba:
-        is_resampled = not self._counts_itself or self._calibrator.is_relayed
-        return probas[0] if is_resampled else self._under_desired_mix(real)
-
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         for params in RandomUnderSampler._unit_test_params():
@@ -92,5 +86,6 @@ class Calibrated(Calibrating):
 
 
 def _sampler_in(model: Any) -> StreamSampler | None:
-    wrappers = (layer for layer in live_layers(model) if isinstance(layer, Wrapper))
-    return next((wrapper.sampler for wrapper in wrappers), None)
+    """The sampler for whose mix the model's probabilities hold."""
+    outermost = next((layer for layer in live_layers(model) if isinstance(layer, Wrapper)), None)
+    return None if outermost is None or isinstance(outermost, Calibrating) else outermost.sampler

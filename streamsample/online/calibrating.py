@@ -10,14 +10,28 @@ from river import base
 from streamsample._utils.checks import check_number
 from streamsample.core.labels import SCALAR_TYPES, Label, as_label
 from streamsample.core.sampler import StreamSampler
-from streamsample.online.calibrator import Calibrator, normalised
-from streamsample.online.models import accepted, own_copy
+from streamsample.online.calibrator import Calibrator, Reading, normalised
+from streamsample.online.focused import FocusedUnderSampler
+from streamsample.online.last_scoring import LastScoring
+from streamsample.online.models import accepted, final_step, own_copy
 from streamsample.online.platt import Proba
 from streamsample.online.random import RandomWrapper
 from streamsample.online.replay import ReplayOverSampler
 from streamsample.online.wrapper import Wrapper
 
-_LOOKED_UP = {"_first_learners", "_last_learner", "_predictors", "_trainings", "_counts_itself"}
+Scoring = tuple[list[Proba], Reading]
+"""The models' answers for an event, and the calibrator's reading of them."""
+
+_PASS_PREDICTIONS_ON = (RandomWrapper, ReplayOverSampler, FocusedUnderSampler)
+_LOOKED_UP = {
+    "_first_learners",
+    "_last_learner",
+    "_predictors",
+    "_focused",
+    "_trainings",
+    "_counts_itself",
+    "last_scoring",
+}
 
 
 class Calibrating(Wrapper):
@@ -36,9 +50,16 @@ class Calibrating(Wrapper):
         parts = self._parts()
         models = [model for model, _ in parts]
         *self._first_learners, self._last_learner = models  # the last needs no copy of an event
-        self._predictors = [  # these wrappers only pass a prediction on, so spare the call
-            m.classifier if isinstance(m, RandomWrapper | ReplayOverSampler) else m for m in models
+        self._predictors = [
+            model.classifier if isinstance(model, _PASS_PREDICTIONS_ON) else model
+            for model in models
         ]
+        self._focused = [
+            (place, step)
+            for place, step in enumerate(map(final_step, models))
+            if isinstance(step, FocusedUnderSampler)
+        ]
+        self.last_scoring = LastScoring()
         self._trainings = [sampler.controller if sampler else None for _, sampler in parts]
         self._counts_itself = self.sampler.controller not in self._trainings
 
@@ -55,12 +76,18 @@ class Calibrating(Wrapper):
             stream.check(y)
         weight = 1.0
         if rate != 1.0 or kwargs:
-            weight = _importance_weight(rate, kwargs.get("w", 1.0))
+            weight = importance_weight(rate, kwargs.get("w", 1.0))
 
+        # Score before the models learn the event, or they would seem better than they are.
+        scoring = self.last_scoring.take(x)
         chance = calibrator.chances.get(y, 1.0)
         is_scored = calibrator.rng.random() < chance
-        if is_scored:  # before the models learn the event, or they would seem better than they are
-            probas = self._score(x, kwargs)
+        if is_scored and scoring is None:
+            scoring = self.score(x, kwargs)
+        for place, focused in self._focused:
+            if is_scored or focused.will_score(y):
+                scoring = scoring or self.score(x, kwargs)
+                focused.last_scoring.hand_down(scoring[0][place])
         if self._counts_itself:
             stream.observe(y)
         if kwargs:
@@ -72,29 +99,41 @@ class Calibrating(Wrapper):
             self._last_learner.learn_one(x, y)
 
         if rate != 1.0 or kwargs:
-            calibrator.is_relayed |= rate != 1.0
             calibrator.priors.add_weight(y, weight)
         if is_scored:
-            calibrator.learn(probas, y, weight / chance)
+            calibrator.learn(scoring[1], y, weight / chance)
             if calibrator.n_scored >= calibrator.refresh_at:
                 calibrator.refresh(stream, self._trainings)
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The probability of each class in the real stream."""
-        return self._real_proba(self._score(x, kwargs))
+        return self._predict(x, kwargs)
 
     def predict_balanced_one(self, x: Any, **kwargs: Any) -> Label:
-        """The decision under the desired mix, which favours the rare classes."""
+        """The likeliest class once the probabilities are moved to the desired mix."""
         return self.predict_both_one(x, **kwargs)[0]
 
     def predict_both_one(self, x: Any, **kwargs: Any) -> tuple[Label, dict[Label, float]]:
         """The balanced decision and the real-stream probabilities, from one scoring."""
-        probas = self._score(x, kwargs)
-        real = self._real_proba(probas)
-        balanced = self._balanced_proba(probas, real)
+        real = self._predict(x, kwargs)
+        balanced = self._under_desired_mix(real)
         return max(balanced, key=balanced.__getitem__, default=None), real
 
-    def _score(self, x: Any, kwargs: dict[str, Any]) -> list[Proba]:
+    def _predict(self, x: Any, kwargs: dict[str, Any]) -> dict[Label, float]:
+        scoring = self.score(x, kwargs)
+        if not kwargs:
+            self.last_scoring.keep(x, scoring)
+        return self.real_proba(scoring)
+
+    # These two are for `Thresholded`, and not for users, so they have no entry in the reference.
+
+    def real_proba(self, scoring: Scoring) -> dict[Label, float]:
+        probas, reading = scoring
+        if len(self._calibrator.prior) > 1:
+            return self._calibrator.predict(reading)
+        return self._before_the_second_class(probas[0])
+
+    def score(self, x: Any, kwargs: dict[str, Any]) -> Scoring:
         probas = []
         for model in self._predictors:
             if kwargs:
@@ -104,14 +143,11 @@ class Calibrating(Wrapper):
             probas.append(proba)
         stream = self.sampler.controller
         if -1 in stream.tallies and stream.target.binary_model:  # it answers False for -1
-            return [{-1: proba[False], 1: proba[True]} for proba in probas]
-        return probas
+            probas = [{-1: proba[False], 1: proba[True]} for proba in probas]
+        return probas, self._calibrator.read(probas)
 
-    def _real_proba(self, probas: list[Proba]) -> dict[Label, float]:
-        if len(self._calibrator.prior) > 1:
-            return self._calibrator.predict(probas)
+    def _before_the_second_class(self, answer: Proba) -> dict[Label, float]:
         seen = self.sampler.seen
-        answer = probas[0]
         if not seen or not any(self._trainings):
             return dict(answer)
         # One class has come. No other is likelier than its long absence allows, though a model
@@ -122,9 +158,6 @@ class Calibrating(Wrapper):
         proba = {label: min(answer.get(label) or most, most) for label in labels}
         proba[only] = 1.0 - sum(p for label, p in proba.items() if label != only)
         return proba
-
-    def _balanced_proba(self, probas: list[Proba], real: dict[Label, float]) -> Proba:
-        return self._under_desired_mix(real)
 
     def _under_desired_mix(self, real: dict[Label, float]) -> dict[Label, float]:
         prior = self._calibrator.prior
@@ -141,7 +174,7 @@ class Calibrating(Wrapper):
         self._connect()
 
 
-def _importance_weight(rate: float, w: float) -> float:
+def importance_weight(rate: float, w: float) -> float:
     check_number(rate, "rate")
     check_number(w, "w", at_least=0)
     return float(w / rate)

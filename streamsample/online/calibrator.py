@@ -24,13 +24,15 @@ from streamsample._utils.seeds import seeded_random
 from streamsample._utils.state import stored_as
 from streamsample.core.controller import Controller
 from streamsample.core.labels import Label
-from streamsample.online.platt import Platt, Proba
+from streamsample.online.platt import Evidence, Platt, Proba
 from streamsample.online.priors import Priors, Trainings
 
-# Scored events. With a refresh after each, learning takes 4.6 times as long, for 0.3% less loss.
-REFRESH_EVERY = 48
+# Common events. With a refresh after each, learning takes 4.6 times as long, for 0.3% less loss.
+REFRESH_EVERY = 240
 # At first, the gap is the events so far over this, which saves 1.4% of the loss.
 EARLY_REFRESH = 16
+
+Reading = dict[Label, Evidence]
 
 
 @stored_as("calibrator")
@@ -42,37 +44,43 @@ class Calibrator:
         self.least_chance = least_chance
         self.priors = Priors(n_models)
         self.by_class: dict[Label, Platt] = {}
-        self.is_relayed = False  # whether the events were resampled before they came
         self.n_scored = 0
         self.refresh_at = 0
         self.n_targets = 0  # that the samplers have had, as of the last refresh
         self.rng = seeded_random(seed, "scoring")
         self._apply_priors()
 
-    def learn(self, probas: Sequence[Proba], y: Label, weight: float) -> None:
-        """Learn from a scored event that stands for `weight` events of the real stream."""
-        self.n_scored += 1
+    def read(self, probas: Sequence[Proba]) -> Reading:
+        """What the models' answers say of each class, for `predict` and for `learn`."""
         if self._ratios:
             probas = self._moved_to_stream(probas)
+        reading = {}
         for label, platt in self.by_class.items():
-            platt.learn(probas, bool(label == y), weight)
+            reading[label] = platt.read(probas)
+        return reading
+
+    def learn(self, reading: Reading, y: Label, weight: float) -> None:
+        """Learn from a scored event that stands for `weight` events of the real stream."""
+        self.n_scored += 1
+        for label, evidence in reading.items():
+            self.by_class[label].learn(evidence, bool(label == y), weight)
         if y not in self.chances:
             self.refresh_at = 0
 
-    def predict(self, probas: Sequence[Proba]) -> dict[Label, float]:
+    def predict(self, reading: Reading) -> dict[Label, float]:
         if len(self.prior) == 2:
             first, second = self.prior
-            if second in self.by_class:
-                p = self.by_class[second].predict(probas)
+            if second in reading:
+                p = self.by_class[second].predict(reading[second])
             else:
-                p = 1.0 - self.by_class[first].predict(probas)
+                p = 1.0 - self.by_class[first].predict(reading[first])
             return {first: 1.0 - p, second: p}
-        probas = self._moved_to_stream(probas)
-        return normalised({label: platt.predict(probas) for label, platt in self.by_class.items()})
+        return normalised({c: platt.predict(reading[c]) for c, platt in self.by_class.items()})
 
     def refresh(self, stream: Controller, trainings: Trainings) -> None:
         """Bring the priors up to date. Early ones are soon stale, so those come more often."""
-        self.refresh_at = self.n_scored + min(1 + self.n_scored // EARLY_REFRESH, REFRESH_EVERY)
+        gap = min(1 + self.n_scored // EARLY_REFRESH, round(REFRESH_EVERY * self.least_chance))
+        self.refresh_at = self.n_scored + gap
         self.priors.update(stream, trainings)
         self._apply_priors()
         n_targets = sum(training.n_targets for training in trainings if training)

@@ -37,12 +37,39 @@ def final_step(model: Any) -> Any:
     return base.unwrap_estimator(model)
 
 
+def into_final_step(model: Any, x: Any) -> Any:
+    """The features that a pipeline gives its last step. It passes on only river's own methods."""
+    final = final_step(model)
+    while model is not final:
+        x = model.transform_one(x)
+        model = model[-1]
+    return x
+
+
 def layers(model: Any) -> Iterator[Any]:
     """The model and those inside it, outermost first, through pipelines and wrappers."""
     model = final_step(model)
     yield model
     if isinstance(model, base.Wrapper):
         yield from layers(model._wrapped_model)
+
+
+def has_probabilities(model: Any) -> bool:
+    return all(map(_gives_probabilities, layers(model)))
+
+
+def _gives_probabilities(layer: Any) -> bool:
+    # river's adapter has the method even if scikit-learn's estimator, such as a hinge SGD, has not.
+    converted = getattr(layer, "estimator", None)
+    if hasattr(converted, "partial_fit") and not hasattr(converted, "predict_proba"):
+        return False
+    method = getattr(type(layer), "predict_proba_one", None)
+    return method not in (None, base.Classifier.predict_proba_one)
+
+
+def check_probabilities(model: Any, user: str) -> None:
+    if not has_probabilities(model):
+        raise TypeError(f"{user} needs a model with predict_proba_one, which {model} lacks")
 
 
 def binary_name(model: Any) -> str | None:

@@ -39,6 +39,8 @@ from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 
 Proba = Mapping[Label, float]
+Evidence = tuple[list[float], float]
+"""An event's features, and what they add to the log odds. It holds until the fit changes."""
 
 KNEE = 3.0  # past this, a ratio counts by its logarithm, as trees claim certainty: 5% of the loss
 SIGN_VARIANCE = 1.0  # of v, which can value a ratio's sign above its size: 2%
@@ -85,12 +87,22 @@ class Platt:
         # the events as they arrive, without a relay's heavy weights: 3% less loss behind one.
         self._arriving_prior = self._prior + log(self._rest_weight / self._own_weight)
 
-    def predict(self, probas: Sequence[Proba]) -> float:
-        return sigmoid(self._prior + sum(map(mul, self.coefficients, self._features(probas))))
+    def read(self, probas: Sequence[Proba]) -> Evidence:
+        features = [1.0]
+        for place, proba in enumerate(probas):
+            ratio = 0.0  # of a model that has no answer yet
+            if proba:
+                ratio = logit(proba.get(self.label, 0.0)) - self._training_priors[place]
+            features.append(asinh(ratio / KNEE))
+            features.append(tanh(ratio))
+        return features, sum(map(mul, self.coefficients, features))
 
-    def learn(self, probas: Sequence[Proba], truth: bool, weight: float) -> None:
-        features = self._features(probas)
-        p = sigmoid(self._arriving_prior + sum(map(mul, self.coefficients, features)))
+    def predict(self, evidence: Evidence) -> float:
+        return sigmoid(self._prior + evidence[1])
+
+    def learn(self, evidence: Evidence, truth: bool, weight: float) -> None:
+        features, log_ratio = evidence
+        p = sigmoid(self._arriving_prior + log_ratio)
         if isnan(p):  # a model's NaN must not spoil the fit for good
             return
         if truth == (self._prior < 0.0):
@@ -130,16 +142,6 @@ class Platt:
         """How far a moderate ratio from each model moves the log odds."""
         pairs = zip(self.coefficients[1::2], self.coefficients[2::2], strict=True)
         return [u * asinh(2 / KNEE) + v * tanh(2) for u, v in pairs]
-
-    def _features(self, probas: Sequence[Proba]) -> list[float]:
-        features = [1.0]
-        for place, proba in enumerate(probas):
-            ratio = 0.0  # of a model that has no answer yet
-            if proba:
-                ratio = logit(proba.get(self.label, 0.0)) - self._training_priors[place]
-            features.append(asinh(ratio / KNEE))
-            features.append(tanh(ratio))
-        return features
 
     def _step(self, features: list[float], p: float, error: float, weight: float) -> None:
         curvature = weight * max(p * (1.0 - p), LEAST_CURVATURE * abs(error))

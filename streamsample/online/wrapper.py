@@ -64,8 +64,12 @@ class Wrapper(base.Wrapper, base.Classifier):
     _fixed: frozenset[str] = frozenset()
     """The wrapper's own parameters that are set once."""
 
+    _decides = False
+    """Whether `predict_one` follows a goal, which no wrapper around it would keep."""
+
     def __init__(self, classifier: Any, sampler: StreamSampler) -> None:
         check_classifier(classifier)
+        check_not_thresholded(classifier, type(self).__name__)
         if name := binary_name(classifier):
             sampler.controller.serve_binary(name)
         self.classifier = classifier
@@ -159,6 +163,15 @@ class Wrapper(base.Wrapper, base.Classifier):
 @functools.cache
 def _targets_of(wrapper: type) -> frozenset[str]:
     return TARGETS.intersection(inspect.signature(wrapper).parameters)
+
+
+def is_thresholded(model: Any) -> bool:
+    return any(isinstance(layer, Wrapper) and layer._decides for layer in layers(model))
+
+
+def check_not_thresholded(model: Any, wrapper: str) -> None:
+    if is_thresholded(model):
+        raise ValueError(f"Thresholded must see the real stream, so put it outside {wrapper}")
 
 
 def live_layers(model: Any) -> Iterator[Any]:

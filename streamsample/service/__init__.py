@@ -11,6 +11,7 @@ from streamsample.service.files import JsonLines
 from streamsample.service.join import Join
 from streamsample.service.kafka.relay import RelayResult, relay
 from streamsample.service.kafka.topics import Kafka
+from streamsample.service.quality import Quality
 from streamsample.service.records import Correction, Counters, DeadLetter, Score
 from streamsample.service.replacing import replace_model
 from streamsample.service.running import Result, run
@@ -26,6 +27,7 @@ __all__ = [
     "Join",
     "JsonLines",
     "Kafka",
+    "Quality",
     "RelayResult",
     "Result",
     "Score",

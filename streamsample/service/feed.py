@@ -10,6 +10,7 @@ from streamsample.service.errors import BadEvent, CheckpointError
 from streamsample.service.events import Event
 from streamsample.service.keeper import Keeper
 from streamsample.service.label_field import LabelField
+from streamsample.service.quality import Quality
 from streamsample.service.records import Correction, Counters, DeadLetter, Score
 
 Take = Callable[[Any, Any, Any, float | None, float, bool], Score | None]
@@ -63,6 +64,11 @@ class Feed:
     def counters(self) -> Counters:
         with self._lock:
             return replace(self._learner.counters)
+
+    @property
+    def quality(self) -> Quality:
+        with self._lock:
+            return self._learner.quality(None)
 
     @property
     def needs_saving(self) -> bool:

@@ -9,7 +9,9 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, NoReturn
 
-from streamsample.core.labels import Label, is_missing
+from streamsample.core.labels import Label, is_missing, unknown_label
+from streamsample.online.models import final_step
+from streamsample.online.thresholded import Thresholded
 from streamsample.service import models, scoring
 from streamsample.service.classes import classes_of
 from streamsample.service.errors import BadEvent, BadLabel
@@ -18,7 +20,9 @@ from streamsample.service.features.checks import FeatureChecks
 from streamsample.service.features.names import MAX_FEATURES
 from streamsample.service.join import Join
 from streamsample.service.join.ids import EARLY_LABEL, Entry, key_of
+from streamsample.service.join.queue import Row
 from streamsample.service.join.room import WaitingRoom
+from streamsample.service.quality import Monitor, Quality
 from streamsample.service.records import Correction, Counters, DeadLetter, Score
 from streamsample.service.store.checkpoint import State
 from streamsample.service.store.database import Database
@@ -46,6 +50,7 @@ class Learner:
         self.model = model
         self._use(scorer)
         self.counters = Counters(**saved.get("counters", {}))
+        self._monitor = Monitor(saved.get("quality", {}))
         self.outbox: list[Correction | DeadLetter] = []  # about other events than the one taken
         self.failed_turns: Counter[Label] = Counter()  # in a row; a sampler may hide some classes'
         has_default = settings.join.default_label is not None
@@ -56,7 +61,7 @@ class Learner:
         default = settings.join.default_label
         if default is not None:
             default = self.classes.add(self.classes.find(default))
-        sampler = models.find_sampler(scorer)
+        self.sampler = sampler = models.find_sampler(scorer)
         self._learned_classes = set(saved.get("learned_classes", sampler.seen if sampler else ()))
         self._is_ready = saved.get("is_ready", False) or len(self._learned_classes) > 1
 
@@ -78,6 +83,8 @@ class Learner:
         self._scorer = scorer
         self._predict = scoring.predictor(scorer)
         self._takes_rate = scoring.calibrates(scorer)
+        final = final_step(scorer)
+        self._thresholded = final if isinstance(final, Thresholded) else None
 
     def skip_calibration(self) -> None:
         self._use(self.model)
@@ -86,6 +93,7 @@ class Learner:
         return {
             "models": dump_models((self.model, self._scorer)),
             "counters": asdict(self.counters),
+            "quality": self._monitor.state(),
             "classes": list(self.classes.known),
             "learned_classes": list(self._learned_classes),
             "is_ready": self._is_ready,
@@ -114,9 +122,9 @@ class Learner:
         x, tamed = self.features.check(x, y is not None)
         if is_new_class:
             y = self.classes.add(y)
-        score = self._score(x, None) if scored else None
+        score = self._score(x, None, rate) if scored else None
         if y is not None:
-            self._learn(tamed, y, rate)
+            self._learn_now(tamed, y, rate, score)
         return score
 
     def learn_all(self, events: list[Any]) -> dict[int, BadEvent] | None:
@@ -159,13 +167,16 @@ class Learner:
             self.labels_come_apart = True
         else:
             y = self.classes.add(y)
-        score = self._score(x, id) if scored and body else None
+        score = self._score(x, id, rate) if scored and body else None
 
         if rate > 1.0 and body and y is not None:
-            self._learn(tamed, y, rate)  # an over-sampling relay's repeats are meant
+            self._learn_now(tamed, y, rate, score)  # an over-sampling relay's repeats are meant
             return score
         time = room.advance(time, is_event=body is not None)
-        if change := room.add(key, known, body, y, rate, time):
+        published = None
+        if score and score.ready:
+            published = pickle.dumps((score.decision, score.probabilities), PROTOCOL)
+        if change := room.add(key, known, body, published, y, rate, time):
             self.counters.corrections += 1
             self.outbox.append(Correction(id, change.old, y, change.in_time))
         return score
@@ -201,6 +212,17 @@ class Learner:
         self.labels_come_apart = self.labels_come_apart or bool(waiting)
         self.features.preview([x for x in labelled + waiting if type(x) is dict])
 
+    def quality(self, positive: Label) -> Quality:
+        if positive is not None:
+            if (positive := self.classes.find(positive)) not in self._known_classes:
+                raise unknown_label(positive, self._known_classes, "the model's classes")
+        elif self._thresholded and self._thresholded.positive_class is not None:
+            positive = self._thresholded.positive_class
+        else:
+            positive = self._monitor.rare_class(self._known_classes, self.prior.default)
+        positive = self._known_classes.get(positive, positive)
+        return self._monitor.report(positive, self.prior.factors.get(positive, 1.0))
+
     @property
     def needs_saving(self) -> bool:
         return self.room.tables.needs_saving
@@ -220,16 +242,22 @@ class Learner:
             self._learned_classes.add(y)
             self._is_ready = len(self._learned_classes) > 1
 
+    def _learn_now(self, x: Any, y: Label, rate: float, score: Score | None) -> None:
+        self._learn(x, y, rate)
+        if score and score.ready:
+            self._monitor.pair(score.decision, score.probabilities, y, 1.0 / rate)
+
     def _ask_if_ready(self, x: Any) -> None:
         """A model that has learned nothing here may have been trained elsewhere."""
         if not self._learned_classes:
             self._is_ready = models.has_an_opinion(self.model, x)
 
-    def _learn_in_turn(self, body: bytes, y: Label, rate: float) -> bool:
+    def _learn_in_turn(self, row: Row, y: Label) -> bool:
         """A failure here is no fault of the message that has brought the event's turn."""
-        id, x = pickle.loads(body)
+        assert row.body is not None
+        id, x = pickle.loads(row.body)
         try:
-            self._learn(x, y, rate)
+            self._learn(x, y, row.rate)
         except BadEvent as error:
             log.warning("Rejected id %.200s when its turn came: %s", id, error)
             self.counters.rejected += 1
@@ -238,22 +266,34 @@ class Learner:
             return False
         if self.failed_turns:
             del self.failed_turns[y]
+        if row.score:  # in turn, since pairing a label when it comes would favour the quick class
+            decision, probabilities = pickle.loads(row.score)
+            self._monitor.pair(decision, probabilities, y, 1.0 / row.rate)
         return True
 
-    def _score(self, x: Any, id: Any) -> Score:
+    def _score(self, x: Any, id: Any, rate: float) -> Score:
+        if not self._is_ready:
+            self._ask_if_ready(x)
+        if self._thresholded:
+            positive = self._thresholded.positive_class
+            self._thresholded.late_factor = self.prior.factors.get(positive, 1.0)
         try:
-            decision, probabilities = self._predict(x)
+            if self._is_ready or not self._thresholded:
+                decision, probabilities = self._predict(x)
+            else:  # a decision that is not published must not count against an alert rate
+                probabilities = self._scorer.predict_proba_one(x)
         except DATA_ERRORS as error:
             _blame_event(error)
         self.counters.scored += 1
-        if not self._is_ready:
-            self._ask_if_ready(x)
         if self.prior.factors and probabilities:
             probabilities = self.prior.correct(probabilities)
         spelled = self.classes.known.get  # river's binary models answer True for the class 1
         probabilities = {spelled(label, label): p for label, p in probabilities.items()}
-        decision = spelled(decision, decision) if self._is_ready else self.prior.default
-        return Score(id, decision, probabilities, self._is_ready)
+        if not self._is_ready:
+            return Score(id, self.prior.default, probabilities, ready=False)
+        decision = spelled(decision, decision)
+        self._monitor.publish(decision, 1.0 / rate)
+        return Score(id, decision, probabilities)
 
     def _dry_run(self, *events: Any) -> None:
         models.dry_run(self.model, events, self.classes.known)

@@ -188,3 +188,5 @@ class Loop:
         self.rejections.check_labels()
         self.feed.save(self.reader.position)
         log.info("So far: %s", self.feed.counters)
+        if self.sinks.scores:
+            log.info("Recently, %s", self.feed.quality)

@@ -14,12 +14,13 @@ from river import base
 
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
-from streamsample.online.models import layers
+from streamsample.online.goals import GOALS
+from streamsample.online.models import has_probabilities, layers
 from streamsample.online.wrapper import TARGETS, Wrapper
 
 log = logging.getLogger(__package__)
 
-_TARGET_OR_ADDRESS = re.compile(rf"^ *({'|'.join(TARGETS)})=.*$| at 0x\w+", re.MULTILINE)
+_TARGET_OR_ADDRESS = re.compile(rf"^ *({'|'.join([*TARGETS, *GOALS])})=.*$| at 0x\w+", re.MULTILINE)
 
 
 def find_sampler(model: Any) -> StreamSampler | None:
@@ -32,19 +33,6 @@ def find_sampler(model: Any) -> StreamSampler | None:
 def _relabels(layer: Any) -> bool:
     """One-vs-rest and its kin train their `classifiers` on labels of their own making."""
     return isinstance(layer, base.Wrapper) and hasattr(layer, "classifiers")
-
-
-def has_probabilities(model: Any) -> bool:
-    return all(map(_gives_probabilities, layers(model)))
-
-
-def _gives_probabilities(layer: Any) -> bool:
-    # river's adapter has the method even if scikit-learn's estimator, such as a hinge SGD, has not.
-    converted = getattr(layer, "estimator", None)
-    if hasattr(converted, "partial_fit") and not hasattr(converted, "predict_proba"):
-        return False
-    method = getattr(type(layer), "predict_proba_one", None)
-    return method not in (None, base.Classifier.predict_proba_one)
 
 
 def has_an_opinion(model: Any, x: Any) -> bool:

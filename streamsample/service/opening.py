@@ -59,7 +59,7 @@ def _resumed_keeper(given: Any, checkpoint: Checkpoint, settings: Settings, save
             "replace_model puts in a new one",
             checkpoint.path,
         )
-    learner = Learner(model, scorer, settings, checkpoint, state)
+    learner = Learner(model, scoring.calibrated(scorer), settings, checkpoint, state)
     upgrade.fill_tables(learner.room.tables, saved)
     log.info("Resumed from %s: %s", checkpoint.path, learner.counters)
     return Keeper(learner, checkpoint, notes)
@@ -72,7 +72,7 @@ def read_keeper(path: FilePath) -> Keeper:
     state = upgrade.state(saved)
     database = Database()
     settings = Settings(Join(), max_features=state["max_features"])
-    learner = Learner(model, scorer, settings, database, state | {"join": {}})
+    learner = Learner(model, scoring.calibrated(scorer), settings, database, state | {"join": {}})
     prior = state["join"].get("prior", {})
     learner.prior = LatePrior(prior.get("default"), 1, prior)
     return Keeper(learner, database, {})

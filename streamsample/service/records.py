@@ -19,8 +19,9 @@ class Score:
     id
         The event's id. In a loop without ids, its position in the source.
     decision
-        The class under the desired mix, which favours the rare classes. Until the model is
-        `ready` it flags nothing: it is the join's default label, or None.
+        That of `Thresholded`, if the model is or ends in one. Otherwise the likeliest class once
+        the probabilities are moved to the desired mix, which favours the rare classes. Until the
+        model is `ready` it flags nothing: it is the join's default label, or None.
     probabilities
         By class, calibrated to the real stream. Empty if the model has none to give.
     ready

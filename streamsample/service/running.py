@@ -16,6 +16,7 @@ from streamsample.service.features.names import MAX_FEATURES
 from streamsample.service.iterables import ItemReader
 from streamsample.service.join import Join
 from streamsample.service.loop import Loop, Sinks
+from streamsample.service.quality import Quality
 from streamsample.service.records import Counters
 from streamsample.service.rejections import MAX_REJECTIONS, Rejections
 from streamsample.service.shared import SharedModel
@@ -37,10 +38,13 @@ class Result:
         The trained river model: the one given, or the one from the checkpoint.
     counters
         The `Counters`, which include earlier runs on the same checkpoint.
+    quality
+        The `Quality` of the recent scores, if the run made any.
     """
 
     model: Any
     counters: Counters
+    quality: Quality
 
     @property
     def learned(self) -> int:
@@ -141,4 +145,4 @@ def run(
         sinks = Sinks(*(open_sink(s, source, stack) for s in (scores, corrections, dead_letters)))
         rejections = Rejections(sinks.dead_letters, max_rejections)
         Loop(feed, reader, events, sinks, rejections).run(checkpoint_every, stopper)
-    return Result(model.model, model.counters)
+    return Result(model.model, model.counters, model.quality())

@@ -16,6 +16,7 @@ from streamsample.service.join import Join
 from streamsample.service.keeper import Keeper
 from streamsample.service.learner import Settings
 from streamsample.service.opening import open_keeper, read_keeper
+from streamsample.service.quality import Quality
 from streamsample.service.records import Correction, Counters, Score
 from streamsample.service.store.checkpoint import FilePath
 from streamsample.service.store.pickles import dump_models, load_models
@@ -34,7 +35,7 @@ class SharedModel:
     model
         A river classifier or pipeline, with or without a sampler. It is trained in place, so
         leave it alone meanwhile. If the checkpoint exists, the model in there is used instead,
-        with the `desired_dist` or `multiplier` of this one; see also `replace_model`.
+        with the desired mix and the threshold's goal of this one; see also `replace_model`.
     checkpoint
         The file to resume from and to `save` to. Loading it unpickles, so it must be trusted.
     join
@@ -119,6 +120,11 @@ class SharedModel:
         """The `Counters` at this moment."""
         with self._keeper.locked() as learner:
             return replace(learner.counters)
+
+    def quality(self, positive: Label = None) -> Quality:
+        """The `Quality` of the recent scores, by default for the flagged or the rare class."""
+        with self._keeper.locked() as learner:
+            return learner.quality(positive)
 
     def snapshot(self) -> Any:
         """A copy of the river model as it is between two events."""

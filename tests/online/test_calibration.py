@@ -14,6 +14,7 @@ from tests.streams import EVEN, Recorder, binary, blobs, train
 LR = linear_model.LogisticRegression
 MODELS = {
     "under": lambda: ss.Calibrated(ss.RandomUnderSampler(LR(), seed=1)),
+    "focused": lambda: ss.Calibrated(ss.FocusedUnderSampler(LR(), seed=1)),
     "over, tree": lambda: ss.Calibrated(
         ss.RandomOverSampler(tree.HoeffdingTreeClassifier(), seed=1)
     ),
@@ -71,7 +72,7 @@ def assert_each_bin_comes_true(probas, truth):
     assert (np.abs(said - true) < 0.1 * true + 3 * np.sqrt(true)).all(), (said, true)
 
 
-@pytest.mark.parametrize("name", ["under", "hybrid", "smote", "no sampler", "auto"])
+@pytest.mark.parametrize("name", ["under", "focused", "hybrid", "smote", "no sampler", "auto"])
 def test_each_bin_of_probability_comes_true(name):
     events, truth = drifts.stream(0, np.full(40_000, 0.03))
     assert_each_bin_comes_true(drifts.prequential(MODELS[name](), events), truth)
@@ -98,8 +99,7 @@ def test_weights_count_in_the_probabilities(wrap):
         if y or i % 10 == 0:
             model.learn_one(x, y, w=1 if y else 10)
     assert np.mean(predicted[4_000:]) == pytest.approx(np.mean([y for _, y in events]), rel=0.1)
-    if wrap is not ss.RandomUnderSampler:  # whose own decision it is, weights and all
-        assert model.predict_balanced_one({"a": 1.6, "b": 0.0}) == 1
+    assert model.predict_balanced_one({"a": 1.6, "b": 0.0}) == 1
 
 
 @pytest.mark.parametrize("bad", [{"w": -1}, {"w": math.nan}, {"rate": 0}, {"rate": "1"}])
@@ -175,7 +175,7 @@ def test_auto_trusts_the_candidates_that_predict_well():
         labels, probas = prequential(model, events)
         best = average_precision_score(labels, [x["a"] for x, _ in events])
         of_the_best.append(average_precision_score(labels, probas[:, 1]) / best)
-        assert set(list(model.trust)[:2]) == {"under", "replay"}
+        assert set(list(model.trust)[:2]) == {"focused", "replay"}
     assert np.mean(of_the_best) > 0.85
 
 
@@ -259,3 +259,23 @@ def test_it_is_stored_and_goes_on_after_a_new_target_came_before_the_second_clas
     probas = drifts.prequential(twin, blobs(1, 4_000))
     assert probas.tolist() == drifts.prequential(model, blobs(1, 4_000)).tolist()
     assert average_precision_score([y for _, y in blobs(1, 4_000)], probas[:, 1]) > 0.4
+
+
+WRAPPINGS = {
+    "bare": lambda: ss.Calibrated(LR()),
+    "focused": MODELS["focused"],
+    "over, tree": MODELS["over, tree"],
+    "hybrid": MODELS["hybrid"],
+    "around a calibrated one": lambda: ss.Calibrated(ss.SMOTE(ss.Calibrated(LR()), {0: 4, 1: 1})),
+    "auto": MODELS["auto"],
+}
+
+
+@pytest.mark.parametrize("name", WRAPPINGS)
+def test_the_balanced_decision_is_the_real_probability_moved_to_the_desired_mix(name):
+    events = blobs(0, 6_000)
+    model = train(WRAPPINGS[name](), events)
+    desired, prior = model.sampler.shares, model._calibrator.prior
+    for x, _ in events[:300]:
+        decision, proba = model.predict_both_one(x)
+        assert decision == max(proba, key=lambda y: proba[y] * desired[y] / prior[y])

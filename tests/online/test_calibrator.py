@@ -58,8 +58,8 @@ def test_a_model_that_the_concept_has_left_behind_is_no_longer_believed():
 
 def test_one_confident_miss_does_not_overturn_the_fit():
     platt, sure = Platt(1, n_models=1), [{0: 1.0, 1: 0.0}]
-    platt.learn(sure, True, 1.0)
-    assert platt.predict(sure) < 0.5
+    platt.learn(platt.read(sure), True, 1.0)
+    assert platt.predict(platt.read(sure)) < 0.5
 
 
 def test_most_events_of_a_good_model_need_no_step_and_few_a_refresh(monkeypatch):
@@ -101,10 +101,10 @@ def test_an_old_fit_still_follows_its_model():
     assert calibrated(answers, events)[-500:, 1].mean() < 1.1 * truth[-500:, 1].mean()
 
 
-def test_auto_scores_half_of_the_common_events_and_calibrated_a_fifth():
+def test_auto_scores_all_of_the_common_events_and_calibrated_a_fifth():
     events = [({}, y) for y in binary(0, (0.01, 5_000)).tolist()]
     auto, single = (
         train(wrap(Recorder(), seed=1), events) for wrap in (ss.AutoSampler, ss.Calibrated)
     )
-    assert auto.candidates["none"].predictions == pytest.approx(2_500, rel=0.1)
+    assert auto.candidates["none"].predictions == len(events)
     assert single.model.predictions == pytest.approx(1_000, rel=0.15)

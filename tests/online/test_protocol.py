@@ -21,6 +21,7 @@ from tests.streams import EVEN, blobs, train
 
 WRAPPERS = {
     "under": ss.RandomUnderSampler,
+    "focused": ss.FocusedUnderSampler,
     "over": ss.RandomOverSampler,
     "hybrid": ss.RandomSampler,
     "replay": ss.ReplayOverSampler,

@@ -30,6 +30,12 @@ class OneOfEach(base.Classifier):
             streamsample.SMOTE(Tallies(), seed=1),
             streamsample.ResampledBagging(Tallies(), n_models=2, seed=1),
             streamsample.AutoSampler(Tallies(), seed=1),
+            # Since format 2:
+            streamsample.FocusedUnderSampler(Tallies(), seed=1),
+            streamsample.Thresholded(Tallies()),
+            streamsample.Thresholded(Tallies(), miss_cost=5),
+            streamsample.Thresholded(Tallies(), alert_rate=0.2),
+            streamsample.Thresholded(Tallies(), recall=0.8),
         ]
 
     def learn_one(self, x, y):

@@ -19,11 +19,16 @@ NO_LABEL = -1
 class Row(msgspec.Struct, array_like=True, gc=False):
     """An event that waits, or a label that waits for its event."""
 
-    since: float
+    since: int | float  # an int stays one, or its block would outgrow its page when it is changed
     code: int  # of its label
     rate: float  # at which a relay passed it on
     arrival: int  # how many events had come before, those left out included
     body: bytes | None  # a pickle of its id and features; None for a label
+    score: bytes | None = None  # a pickle of the decision and the probabilities that it got
+
+    @property
+    def size(self) -> int:
+        return len(self.body or b"") + len(self.score or b"")
 
 
 Block = list[Row | None]
@@ -61,7 +66,7 @@ class Queue:
         block = self._changed.get(number) or self._change(number)
         block[self.end % BLOCK] = row
         self.end += 1
-        self.unsaved_bytes += len(row.body or b"")
+        self.unsaved_bytes += row.size
 
     def put(self, seq: int, row: Row | None) -> None:
         block = self._changed.get(seq // BLOCK) or self._change(seq // BLOCK)
@@ -73,7 +78,7 @@ class Queue:
         else:
             block = self._cached.get(number) or self._load(number)
             del self._cached[number]
-            self.unsaved_bytes += sum(len(row.body or b"") for row in block if row)
+            self.unsaved_bytes += sum(row.size for row in block if row)
         self._changed[number] = block
         return block
 

@@ -36,8 +36,8 @@ REPEATS_WITHIN = 2  # times `max_age`; after that an event with the same id is a
 UNKNOWN_LABEL = -2  # format 1 did not store the label that an event was learned with
 INHERITED_EVERY = 4
 
-Learn = Callable[[bytes, Label, float], bool]
-"""Takes a row's body, its label and its rate, and says whether the model took the event."""
+Learn = Callable[[Row, Label], bool]
+"""Takes an event's row and its label, and says whether the model took the event."""
 
 
 class Change(NamedTuple):
@@ -179,11 +179,18 @@ class WaitingRoom:
             self._release(seq, row)
 
     def add(
-        self, key: int, known: Entry | None, body: bytes | None, y: Label, rate: float, time: float
+        self,
+        key: int,
+        known: Entry | None,
+        body: bytes | None,
+        score: bytes | None,
+        y: Label,
+        rate: float,
+        time: float,
     ) -> Change | None:
-        """Take an event (its `body`), a label or both. `known` is what `find` gave for the id."""
+        """Take an event (its `body` and `score`), a label or both. `known` is from `find`."""
         code = NO_LABEL if y is None else self._code(y)
-        row = Row(time, code, rate, self._admission.arrivals, body)
+        row = Row(time, code, rate, self._admission.arrivals, body, score)
         change = None
         if known is None:
             self._enqueue(key, row)
@@ -319,8 +326,7 @@ class WaitingRoom:
 
     def _train(self, row: Row) -> None:
         y = self._label(row.code)
-        assert row.body is not None
-        if not self._learn(row.body, y, row.rate):
+        if not self._learn(row, y):
             return
         if row.code == NO_LABEL:
             self._counters.defaulted += 1

@@ -1,0 +1,154 @@
+"""Under-sampling that spends a class's acceptance rate on the events that the model finds hard.
+
+This is local case-control sampling (Fithian and Hastie 2014, "Local case-control sampling:
+efficient subsampling in imbalanced data sets"), with the model as its own pilot. An event of class
+y, for which the model gives p = P(y | x), is kept with the chance
+
+    rate * min(hardness / usual hardness, max_scored),   hardness = (1 - p + e) / (p + e)
+
+where the rate is `RandomUnderSampler`'s. The usual hardness is a running mean that counts no event
+for more than it can be kept for. So the chances average to the rate, and the sampler's ledger
+settles the rest. The coin is tossed first: above rate * max_scored the event is dropped however
+hard it is, and needs no scoring.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import isnan
+from typing import Any
+
+from streamsample._utils.checks import check_number
+from streamsample._utils.seeds import seeded_random
+from streamsample._utils.state import stored_as
+from streamsample.core.labels import SCALAR_TYPES, Label, as_label
+from streamsample.core.sampler import MEMORY, StreamSampler
+from streamsample.online.last_scoring import LastScoring
+from streamsample.online.models import accepted, check_probabilities
+from streamsample.online.wrapper import Wrapper
+
+MAX_SCORED = 50
+DOUBT = 1e-3  # e above. A tree claims certainty, and its hardness would be 0 or infinite
+HARDNESS_MEMORY = 30  # scored events. With 100, max_scored=2 is overrun by 42%, not by 11%
+
+
+@stored_as("focus")
+class Focus:
+    """A coin that is loaded in favour of hard events. Those under their class's rate are kept."""
+
+    def __init__(self, max_scored: float, seed: int | None) -> None:
+        self.max_scored = max_scored
+        self.usual_hardness: dict[Label, float] = {}
+        self.rng = seeded_random(seed, "focus")
+        self.coin = self.rng.random()  # for the next event
+
+    def is_in_doubt(self, rate: float) -> bool:
+        """Whether the next event's fate depends on how hard it is."""
+        return rate < 1.0 and self.coin < rate * self.max_scored
+
+    def weigh(self, y: Label, p: float, rate: float) -> None:
+        """Load the coin for an event whose class the model gives the probability `p`."""
+        if isnan(p):
+            return
+        usual = self.usual_hardness.get(y, 1.0)
+        focus = (1.0 - p + DOUBT) / (p + DOUBT) / usual
+        self.coin /= focus
+        if focus > self.max_scored or focus * rate > 1.0:
+            focus = min(self.max_scored, 1.0 / rate)
+        self.usual_hardness[y] = usual * (1.0 + (focus - 1.0) / HARDNESS_MEMORY)
+
+    def toss(self) -> float:
+        coin = self.coin
+        self.coin = self.rng.random()
+        return coin
+
+
+@stored_as("focused_under_sampler")
+class FocusedUnderSampler(Wrapper):
+    """Under-samples as `RandomUnderSampler` does, but keeps the common events that are hard.
+
+    The model gets the same mix and the same number of updates. A common event's chance to be one
+    of them grows with the model's odds of getting it wrong, so the training goes to the border
+    between the classes (Fithian and Hastie 2014). The model's log odds shrink to about half and
+    keep their order; `Calibrated` and `Thresholded` restore the scale.
+
+    Parameters
+    ----------
+    classifier
+        A river classifier with `predict_proba_one`, or a pipeline that ends in one.
+    desired_dist, seed, multiplier, actual_dist, memory
+        As for `StreamSampler`. The default is equal shares.
+    max_scored
+        About the most events that are scored for each one that is kept. An event that has just
+        been predicted is not scored again.
+
+    Attributes
+    ----------
+    sampler
+        The `StreamSampler`, with the counts and rates.
+
+    Examples
+    --------
+    >>> from river import datasets, linear_model, preprocessing
+    >>> focused = FocusedUnderSampler(linear_model.LogisticRegression(), seed=1)
+    >>> model = preprocessing.StandardScaler() | focused
+    >>> for x, y in datasets.Shuttle().take(10_000):
+    ...     model.learn_one(x, y)
+    >>> kept = focused.sampler.kept
+    >>> round(kept[1] / kept.total(), 1)
+    0.5
+    """
+
+    max_scored: float
+    _fixed = frozenset({"max_scored"})
+
+    def __init__(
+        self,
+        classifier: Any,
+        desired_dist: Mapping[Label, float] | None = None,
+        seed: int | None = None,
+        *,
+        multiplier: float | None = None,
+        actual_dist: Mapping[Label, float] | None = None,
+        memory: float | None = MEMORY,
+        max_scored: float = MAX_SCORED,
+    ) -> None:
+        check_number(max_scored, "max_scored", at_least=1)
+        sampler = StreamSampler(
+            desired_dist, seed=seed, multiplier=multiplier, actual_dist=actual_dist, memory=memory
+        )
+        super().__init__(classifier, sampler)
+        check_probabilities(classifier, "FocusedUnderSampler")
+        self._fix(max_scored=max_scored)
+        self._focus = Focus(max_scored, seed)
+        self.last_scoring = LastScoring()
+
+    def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
+        """The model's probabilities. They rank the events; `Calibrated` makes them true."""
+        if kwargs:
+            return super().predict_proba_one(x, **kwargs)
+        proba = self.classifier.predict_proba_one(x)
+        self.last_scoring.keep(x, proba.copy())
+        return proba
+
+    def will_score(self, y: Label) -> bool:
+        # For a calibrator, which can then score the event for both. Not for users.
+        return self._focus.is_in_doubt(self.sampler.controller.latest_rate(y))
+
+    def learn_one(self, x: Any, y: Label, **kwargs: Any) -> None:
+        """Count the event, and train the model on it if it is kept."""
+        controller = self.sampler.controller
+        if type(y) not in SCALAR_TYPES or y not in controller.settled:
+            y = as_label(y, controller.target.shares)
+            controller.check(y)
+        focus = self._focus
+        proba = self.last_scoring.take(x)
+        rate = controller.latest_rate(y)
+        if focus.is_in_doubt(rate):
+            if proba is None:
+                proba = super().predict_proba_one(x, **kwargs)
+            if y == -1 and controller.target.binary_model:  # it answers False for -1
+                proba = {-1: 1.0 - proba[True]}
+            focus.weigh(y, proba.get(y, 0.0), rate)
+        if controller.draw(y, focus.toss()):
+            self.classifier.learn_one(x, y, **accepted(self.classifier, "learn_one", kwargs))

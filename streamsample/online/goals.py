@@ -1,0 +1,184 @@
+"""Thresholds on a calibrated probability p, each of which follows a goal.
+
+**Cost.** If a miss costs c false alarms, an alert pays where p c > 1 - p (Elkan 2001, "The
+foundations of cost-sensitive learning"):
+
+    threshold = 1 / (1 + c)
+
+**F-beta.** The best threshold is the best score over 1 + beta^2 (Lipton, Elkan and Naryanaswamy
+2014, "Optimal thresholding of classifiers to maximize F1 measure"). The recent score stands in for
+the best, so the two climb together:
+
+    threshold = hits / (beta^2 positives + alerts)
+
+**An alert rate or a recall** is a share of the scores to flag: of all events, or of the positives.
+The threshold is a quantile of the recent ones. As in the sampler, a ledger holds the alerts that
+are owed, which makes up for the quantile's lag behind a change:
+
+    odds that a recent score is above the threshold = odds(share) * 2^(owed / 4)
+
+If each positive that is learned stands for k, as with late labels, the first two count k of it.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from array import array
+from collections.abc import Callable, Mapping
+from math import ceil, log
+
+import numpy as np
+
+from streamsample._utils.checks import check_number
+from streamsample._utils.state import stored_as
+from streamsample.online.platt import logit, sigmoid
+
+MEMORY = 100  # positives, or scores on the rarer side of the threshold
+# Without the ledger, an alert rate of 1% is off by a quarter on average, not by a twentieth.
+DOUBLING = 4.0
+MOST_SCORES = 100_000  # that are kept, however small the share
+SORTS = 16  # for each turnover of the scores
+
+
+class Goal(ABC):
+    """`factor` is k above."""
+
+    @abstractmethod
+    def threshold(self, factor: float) -> float: ...
+
+    def decide(self, p: float, factor: float) -> bool:
+        """Whether to flag an event."""
+        return p > self.threshold(factor)
+
+    @abstractmethod
+    def learn(self, p: float, is_positive: bool, weight: float, factor: float) -> None:
+        """Take in a labelled event, with the probability that it gets before it is learned."""
+
+
+@stored_as("least_cost")
+class LeastCost(Goal):
+    def __init__(self, miss_cost: float) -> None:
+        self.miss_cost = miss_cost
+
+    def threshold(self, factor: float) -> float:
+        return 1.0 / ((1.0 + self.miss_cost) * factor)
+
+    def learn(self, p: float, is_positive: bool, weight: float, factor: float) -> None:
+        """The calibration is all that it needs."""
+
+
+@stored_as("best_f")
+class BestF(Goal):
+    def __init__(self, beta: float) -> None:
+        self.beta_squared = beta * beta
+        # As if one positive had come, with a precision and a recall of a half.
+        self.hits = 0.5
+        self.positives = 1.0
+        self.alerts = 1.0
+
+    def threshold(self, factor: float) -> float:
+        return self.hits / (self.beta_squared * factor * self.positives + self.alerts)
+
+    def learn(self, p: float, is_positive: bool, weight: float, factor: float) -> None:
+        if p > self.threshold(factor):
+            self.alerts += weight
+            if is_positive:
+                self.hits += weight
+        if is_positive:
+            self.positives += weight
+            kept = min(MEMORY / self.positives, 1.0)
+            self.hits *= kept
+            self.positives *= kept
+            self.alerts *= kept
+
+
+class Share(Goal):
+    """Flags a share of the scores that it is shown."""
+
+    def __init__(self, share: float) -> None:
+        self.share = share
+        self.owed = 0.0
+        self.size = min(ceil(MEMORY / min(share, 1.0 - share)), MOST_SCORES)
+        self.recent = array("d")  # a ring
+        self.n_seen = 0
+        self.cuts = array("d", [1.0, 0.0])  # the recent scores, from the top, between these two
+        self.sort_at = 0
+        self.part_seen = 0.0  # of an event, from weights that are not whole
+
+    def threshold(self, factor: float) -> float:
+        level = sigmoid(logit(self.share) + self.owed * log(2) / DOUBLING)
+        return self.cuts[round(level * (len(self.cuts) - 1))]
+
+    def _is_above(self, p: float) -> bool:
+        threshold = self.threshold(1.0)
+        return p > threshold or (p == threshold and self.owed >= 0.5)  # ties take turns
+
+    def _count(self, p: float) -> bool:
+        """Decide on a score, and enter the decision in the ledger."""
+        is_flagged = self._is_above(p)
+        self.owed += self.share - is_flagged
+        if self.n_seen < self.size:
+            self.recent.append(p)
+        else:
+            self.recent[self.n_seen % self.size] = p
+        self.n_seen += 1
+        if self.n_seen >= self.sort_at:
+            self.cuts = array("d", np.sort(np.append(self.recent, [0.0, 1.0]))[::-1].tobytes())
+            self.sort_at = self.n_seen + len(self.recent) // SORTS
+        return is_flagged
+
+    def _count_weighted(self, p: float, weight: float) -> None:
+        times, self.part_seen = divmod(self.part_seen + weight, 1.0)
+        for _ in range(min(int(times), self.size)):
+            self._count(p)
+
+
+@stored_as("recall")
+class Recall(Share):
+    def decide(self, p: float, factor: float) -> bool:
+        return self._is_above(p)
+
+    def learn(self, p: float, is_positive: bool, weight: float, factor: float) -> None:
+        if is_positive:
+            self._count_weighted(p, weight)
+
+
+@stored_as("alert_rate")
+class AlertRate(Share):
+    """Counts its decisions. A history that is only learned warms it up, and leaves no debt."""
+
+    def __init__(self, share: float) -> None:
+        super().__init__(share)
+        self.n_unlearned = 0  # events that were decided on
+
+    def decide(self, p: float, factor: float) -> bool:
+        self.n_unlearned += 1
+        return self._count(p)
+
+    def learn(self, p: float, is_positive: bool, weight: float, factor: float) -> None:
+        if self.n_unlearned:
+            self.n_unlearned -= 1
+        else:
+            owed = self.owed
+            self._count_weighted(p, weight)
+            self.owed = owed
+
+
+GOALS: dict[str, Callable[[float], Goal]] = {
+    "f_beta": BestF,
+    "miss_cost": LeastCost,
+    "alert_rate": AlertRate,
+    "recall": Recall,
+}
+
+
+def goal_of(arguments: Mapping[str, float | None]) -> Goal:
+    """The one goal that is not None, or else the best F1."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    if len(given) > 1:
+        raise ValueError(f"one threshold can meet only one goal, got {' and '.join(given)}")
+    ((name, value),) = (given or {"f_beta": 1.0}).items()
+    check_number(value, name)
+    if name in ("alert_rate", "recall") and value >= 1:
+        raise ValueError(f"{name} is a share, such as 0.05, and must be below 1, got {value!r}")
+    return GOALS[name](float(value))

@@ -1,0 +1,185 @@
+"""Decisions that meet a goal. `goals` has the equations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import isnan
+from typing import Any
+
+from streamsample._utils.state import stored_as
+from streamsample.core.labels import SCALAR_TYPES, Label, as_label
+from streamsample.online.calibrated import Calibrated
+from streamsample.online.calibrating import Calibrating, importance_weight
+from streamsample.online.goals import GOALS, goal_of
+from streamsample.online.last_scoring import LastScoring
+from streamsample.online.models import (
+    check_classifier,
+    check_probabilities,
+    final_step,
+    into_final_step,
+)
+from streamsample.online.positive import PositiveClass, too_many_classes
+from streamsample.online.wrapper import Wrapper, check_not_thresholded
+
+
+@stored_as("thresholded")
+class Thresholded(Wrapper):
+    """Flags a class at the threshold that meets a goal, and moves it as the stream changes.
+
+    Give at most one goal; with none it maximises F1. `predict_one` is the decision, and
+    `predict_proba_one` stays the probability in the real stream. The goal can be changed later,
+    by setting it or with `mutate`.
+
+    Parameters
+    ----------
+    model
+        A river classifier or pipeline with `predict_proba_one`. Unless it is, or ends in,
+        `Calibrated` or `AutoSampler`, it is calibrated here.
+    f_beta
+        Maximise the F-score in which recall counts this many times as much as precision.
+    miss_cost
+        Minimise the cost, if a miss costs this many false alarms.
+    alert_rate
+        Flag this share of the events. It needs no labels: each call of `predict_one` or
+        `predict_both_one` counts as an event.
+    recall
+        Flag this share of the positive events.
+    positive
+        The class to flag. By default the rarer of two; with more, it must be given.
+
+    Attributes
+    ----------
+    sampler
+        The model's `StreamSampler`, or one that only counts if it has none.
+
+    Examples
+    --------
+    >>> from river import datasets, linear_model, preprocessing
+    >>> from streamsample import FocusedUnderSampler
+    >>> focused = FocusedUnderSampler(linear_model.LogisticRegression(), seed=1)
+    >>> model = Thresholded(preprocessing.StandardScaler() | focused, alert_rate=0.05)
+    >>> alerts = 0
+    >>> for x, y in datasets.Shuttle().take(10_000):
+    ...     alerts += model.predict_one(x)
+    ...     model.learn_one(x, y)
+    >>> round(alerts / 10_000, 2)
+    0.05
+    """
+
+    _fixed = frozenset({"positive", *GOALS})
+    _decides = True
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        f_beta: float | None = None,
+        miss_cost: float | None = None,
+        alert_rate: float | None = None,
+        recall: float | None = None,
+        positive: Label = None,
+    ) -> None:
+        check_classifier(model, "model")
+        check_probabilities(model, "Thresholded")
+        check_not_thresholded(model, "Thresholded")
+        self._set_goal(f_beta=f_beta, miss_cost=miss_cost, alert_rate=alert_rate, recall=recall)
+        self._fix(positive=positive)
+        self.model = model
+        is_calibrated = isinstance(final_step(model), Calibrating)
+        self._calibrated = model if is_calibrated else Calibrated(model)
+        self._calibrating: Calibrating = final_step(self._calibrated)
+        self.sampler = self._calibrating.sampler
+        if positive is not None:
+            positive = as_label(positive)
+            self.sampler.check(positive)
+        elif len(self.sampler.shares) > 2:
+            raise too_many_classes(list(self.sampler.shares))
+        self._positive = PositiveClass(positive, self.sampler.seen)
+        self.late_factor = 1.0  # the service's: positives for each one whose label is in time
+        self._last_scoring = LastScoring()
+
+    @property
+    def threshold(self) -> float:
+        """The present cut. An event is flagged if `predict_proba_one` gives the class more."""
+        return self._goal.threshold(self.late_factor)
+
+    @property
+    def positive_class(self) -> Label:
+        """The class that is flagged, or None if that is not known yet."""
+        return self._positive.label
+
+    def learn_one(self, x: Any, y: Label, rate: float = 1.0, **kwargs: Any) -> None:
+        """Learn from an event, and move the threshold. `rate` and ``w`` are `Calibrated`'s."""
+        positive = self._positive
+        if type(y) not in SCALAR_TYPES or y not in self.sampler.controller.settled:
+            y = as_label(y)
+            self.sampler.check(y)
+        if y not in positive.counts:
+            positive.check(y)
+        weight = 1.0
+        if rate != 1.0 or kwargs:
+            weight = importance_weight(rate, kwargs.get("w", 1.0))
+
+        scoring, proba = self._last_scoring.take(x) or self._score(x, kwargs)
+        positive.guess(proba)
+        self._calibrating.last_scoring.hand_down(scoring)
+        if rate != 1.0:
+            kwargs["rate"] = rate
+        self._calibrated.learn_one(x, y, **kwargs)
+
+        p = proba.get(positive.label, 0.0)
+        if positive.count(y, weight):
+            self._retarget({})
+        elif positive.label is not None and not isnan(p):
+            self._goal.learn(p, bool(y == positive.label), weight, self.late_factor)
+
+    def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
+        """The probability of each class in the real stream."""
+        scoring, proba = self._score(x, kwargs)
+        if not kwargs:
+            self._last_scoring.keep(x, (scoring, proba.copy()))
+        return proba
+
+    def predict_one(self, x: Any, **kwargs: Any) -> Label:
+        """The positive class if it passes the threshold, or else the likeliest of the others."""
+        return self.predict_both_one(x, **kwargs)[0]
+
+    def predict_both_one(self, x: Any, **kwargs: Any) -> tuple[Label, dict[Label, float]]:
+        """The decision and the probabilities, from one scoring."""
+        proba = self.predict_proba_one(x, **kwargs)
+        self._positive.guess(proba)
+        positive = self._positive.label
+        others = proba.copy()
+        p = others.pop(positive, None)
+        if p is not None and not isnan(p) and self._goal.decide(p, self.late_factor):
+            return positive, proba
+        return max(others, key=others.__getitem__, default=None), proba
+
+    def _score(self, x: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[Label, float]]:
+        if self._calibrated is not self._calibrating:
+            x = into_final_step(self._calibrated, x)
+        scoring = self._calibrating.score(x, kwargs)
+        return scoring, self._calibrating.real_proba(scoring)
+
+    def _set_goal(self, **goals: float | None) -> None:
+        self._goal = goal_of(goals)
+        self._fix(**goals)
+
+    def _retarget(self, changes: dict[str, Any]) -> None:
+        is_replaced = any(value is not None for value in changes.values())
+        goals = {name: None if is_replaced else getattr(self, name) for name in GOALS}
+        self._set_goal(**(goals | changes))
+
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        return set(GOALS)
+
+    @property
+    def _wrapped_model(self) -> Any:
+        return self.model
+
+    @classmethod
+    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+        from river import linear_model
+
+        yield {"model": linear_model.LogisticRegression()}

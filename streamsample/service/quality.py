@@ -1,0 +1,137 @@
+"""How good the recently published scores have been."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from heapq import nlargest
+from math import isnan, log
+from typing import Any
+
+from streamsample.core.labels import Label
+
+MEMORY = 200  # events of the second commonest class
+LONGEST = 1_000_000  # events, for when there is hardly any of that class
+FADE_EVERY = 128  # events
+HEAD_START = 20  # events, so that a first label of the rare class does not make it the common one
+
+_SUMS = ("published", "true", "decided", "right", "predicted", "loss")
+
+
+@dataclass(frozen=True, slots=True)
+class Quality:
+    """The recent scores, against the labels that their events were learned with.
+
+    A figure is None while there is nothing to work it out from.
+
+    Attributes
+    ----------
+    positive
+        The class that the figures are for.
+    alert_rate
+        The share of the decisions that name it. This needs no labels, so it is up to date.
+    precision, recall
+        Of those decisions.
+    log_loss
+        Of the probabilities, over all classes.
+    mean_prediction, true_rate
+        The class's mean probability, and its share of the same events. They should be close.
+    labelled
+        About how many events are behind the figures that need labels.
+    """
+
+    positive: Label
+    alert_rate: float | None
+    precision: float | None
+    recall: float | None
+    log_loss: float | None
+    mean_prediction: float | None
+    true_rate: float | None
+    labelled: int
+
+    def __str__(self) -> str:
+        values = {field.name: getattr(self, field.name) for field in fields(self)[1:-1]}
+        figures = [f"{n.replace('_', ' ')} {v:.3g}" for n, v in values.items() if v is not None]
+        return f"class {self.positive!r}: {', '.join(figures)}" if figures else "no scores"
+
+
+class Monitor:
+    """Sums by class, which fade. An event has the weight of those that it stands for."""
+
+    def __init__(self, state: Mapping[str, Any]) -> None:
+        self._sums = {name: defaultdict(float, state.get(name, {})) for name in _SUMS}
+        self._published = self._sums["published"]  # decisions, with or without a label
+        self._true = self._sums["true"]
+        self._decided = self._sums["decided"]
+        self._right = self._sums["right"]
+        self._predicted = self._sums["predicted"]
+        self._loss = self._sums["loss"]
+        self._n_published: int = state.get("n_published", 0)
+        self._n_paired: int = state.get("n_paired", 0)
+
+    def state(self) -> dict[str, Any]:
+        sums = {name: dict(by_class) for name, by_class in self._sums.items()}
+        return {**sums, "n_published": self._n_published, "n_paired": self._n_paired}
+
+    def publish(self, decision: Label, weight: float) -> None:
+        self._published[decision] += weight
+        self._n_published += 1
+        if self._n_published % FADE_EVERY == 0:
+            _fade(self._published)
+
+    def pair(
+        self, decision: Label, probabilities: Mapping[Label, float], y: Label, weight: float
+    ) -> None:
+        p = probabilities.get(y, 0.0)
+        if isnan(p):
+            return
+        self._true[y] += weight
+        self._decided[decision] += weight
+        if decision == y:
+            self._right[y] += weight
+        if probabilities:
+            self._loss[y] -= weight * log(p + 1e-15)
+            for label, p in probabilities.items():
+                self._predicted[label] += weight * p
+        self._n_paired += 1
+        if self._n_paired % FADE_EVERY == 0:
+            _fade(self._true, self._decided, self._right, self._predicted, self._loss)
+
+    def rare_class(self, classes: Iterable[Label], default: Label) -> Label:
+        """The second commonest. Until the labels show otherwise, the default or 0 is common."""
+        common = 0 if default is None else default
+        sizes = {y: self._true.get(y, 0.0) + HEAD_START * (y == common) for y in classes}
+        by_size = nlargest(2, sizes, key=sizes.__getitem__)
+        return by_size[1] if len(by_size) > 1 else None
+
+    def report(self, positive: Label, late_factor: float) -> Quality:
+        """`late_factor` is the class's true events for each whose label comes in time."""
+        n_labelled = sum(self._true.values())
+        n_predicted = n_labelled if self._predicted else 0.0
+        true = self._true.get(positive, 0.0)
+        right = self._right.get(positive, 0.0)
+        return Quality(
+            positive,
+            alert_rate=_share(self._published.get(positive, 0.0), sum(self._published.values())),
+            precision=_share(late_factor * right, self._decided.get(positive, 0.0)),
+            recall=_share(right, true),
+            log_loss=sum(self._loss.values()) / n_predicted if n_predicted else None,
+            mean_prediction=_share(self._predicted.get(positive, 0.0), n_predicted),
+            true_rate=_share(late_factor * true, n_labelled),
+            labelled=round(n_labelled),
+        )
+
+
+def _fade(counts: dict[Label, float], *others: dict[Label, float]) -> None:
+    """The second commonest class sets the pace, as a stray label is rarer than the rare class."""
+    second = nlargest(2, [*counts.values(), 0.0])[1]
+    excess = max(second / MEMORY, sum(counts.values()) / LONGEST)
+    if excess > 1.0:
+        for by_class in (counts, *others):
+            for label in by_class:
+                by_class[label] /= excess
+
+
+def _share(part: float, whole: float) -> float | None:
+    return min(part / whole, 1.0) if whole else None
