@@ -5,7 +5,6 @@ from __future__ import annotations
 import html
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,31 +12,32 @@ from sklearn import metrics
 
 from streamsample._utils.display import align, axes
 from streamsample.core.labels import Label
+from streamsample.evaluate.recording import NO_CLASS, SNAPSHOT_EVERY, Run
 
 _SCORES = {
     "average_precision": "avg precision",
     "roc_auc": "ROC AUC",
+    "log_loss": "log loss",
+}
+_DECISION_SCORES = {
+    "precision": "precision",
+    "recall": "recall",
+    "f1": "F1",
+    "flagged": "flagged",
+    "cost": "cost",
     "balanced_accuracy": "balanced acc",
     "g_mean": "G-mean",
-    "log_loss": "log loss",
 }
 
 
-@dataclass(frozen=True)
-class Run:
-    """What one model did. Columns are classes."""
-
-    probas: np.ndarray  # a row for each event; all 0 where the model had no answer
-    trained: np.ndarray | None  # updates so far, a row for each snapshot
-    seconds: float
-
-
 class Comparison(Mapping[str, dict[str, Any]]):
-    """Each model's scores by its name. Prints as a table, in a terminal or a notebook.
+    """Each model's scores by its name. Prints as two tables, in a terminal or a notebook.
 
-    A row has ``average_precision``, ``roc_auc``, ``balanced_accuracy``, ``g_mean``, ``log_loss``,
-    ``trained_mix`` (shares by class), ``updates`` and ``seconds``. The mix and the updates are
-    None for an ensemble that does not tell. ``pandas.DataFrame(dict(table)).T`` makes a frame.
+    For the probabilities, a row has ``average_precision``, ``roc_auc`` and ``log_loss``. For the
+    decisions it has ``precision``, ``recall``, ``f1``, ``flagged`` (a share of the events),
+    ``cost`` (in false alarms, for each event), ``balanced_accuracy`` and ``g_mean``. Last come
+    ``trained_mix`` (shares by class), ``updates`` and ``seconds``. The mix and the updates are None
+    for an ensemble that does not tell. ``pandas.DataFrame(dict(table)).T`` makes a frame.
     """
 
     def __init__(
@@ -46,13 +46,15 @@ class Comparison(Mapping[str, dict[str, Any]]):
         classes: list[Label],
         truth: np.ndarray,
         positive: Label,
-        snapshot_every: int,
+        miss_cost: float,
     ) -> None:
         self._runs = runs
         self._classes = classes
-        self._truth = truth
-        self._snapshot_every = snapshot_every
-        self._sizes = np.bincount(truth)
+        self._of_all = truth
+        self._is_labelled = truth != NO_CLASS
+        self._truth = truth[self._is_labelled]
+        self._miss_cost = miss_cost
+        self._sizes = np.bincount(self._truth)
         # Tables and plots show one class; the ranking scores may average over all.
         self._shown = int(self._sizes.argmin()) if positive is None else classes.index(positive)
         averaged = positive is None and len(classes) > 2
@@ -60,27 +62,45 @@ class Comparison(Mapping[str, dict[str, Any]]):
         self._rows = {name: self._score(run) for name, run in runs.items()}
 
     def _score(self, run: Run) -> dict[str, Any]:
-        truth = self._truth
-        probas = np.nan_to_num(run.probas)
-        answered = probas.any(axis=1)
-        right = answered & (probas.argmax(axis=1) == truth)
-        recalls = np.bincount(truth, right) / self._sizes
-        of_truth = np.where(answered, probas[np.arange(len(truth)), truth], 1 / len(self._classes))
-        rankings = [(truth == code, probas[:, code]) for code in self._ranked]
-        row: dict[str, Any] = {
-            "average_precision": np.mean([metrics.average_precision_score(*r) for r in rankings]),
-            "roc_auc": np.mean([metrics.roc_auc_score(*r) for r in rankings]),
-            "balanced_accuracy": recalls.mean(),
-            "g_mean": math.prod(recalls ** (1 / len(recalls))),
-            "log_loss": -np.log(of_truth.clip(1e-15)).mean(),
-        }
-        row = {name: float(score) for name, score in row.items()}
+        scores = self._of_probabilities(self._probas(run)) | self._of_decisions(run.decisions)
+        row: dict[str, Any] = {name: float(score) for name, score in scores.items()}
         row.update(trained_mix=None, updates=None, seconds=run.seconds)
         if run.trained is not None:
             row["updates"] = updates = int(run.trained[-1].sum())
             shares = (run.trained[-1] / (updates or 1)).tolist()
             row["trained_mix"] = dict(zip(self._classes, shares, strict=True))
         return row
+
+    def _probas(self, run: Run) -> np.ndarray:
+        return np.nan_to_num(run.probas[self._is_labelled], copy=False)
+
+    def _of_probabilities(self, probas: np.ndarray) -> dict[str, Any]:
+        truth = self._truth
+        answered = probas.any(axis=1)
+        of_truth = np.where(answered, probas[np.arange(len(truth)), truth], 1 / len(self._classes))
+        rankings = [(truth == code, probas[:, code]) for code in self._ranked]
+        return {
+            "average_precision": np.mean([metrics.average_precision_score(*r) for r in rankings]),
+            "roc_auc": np.mean([metrics.roc_auc_score(*r) for r in rankings]),
+            "log_loss": -np.log(of_truth.clip(1e-15)).mean(),
+        }
+
+    def _of_decisions(self, decisions: np.ndarray) -> dict[str, Any]:
+        labelled = decisions[self._is_labelled]
+        n_right = np.bincount(self._truth, labelled == self._truth)
+        recalls = n_right / self._sizes
+        hits = n_right[self._shown]
+        positives = self._sizes[self._shown]
+        alerts = np.count_nonzero(labelled == self._shown)
+        return {
+            "precision": hits / max(alerts, 1),
+            "recall": hits / positives,
+            "f1": 2 * hits / (positives + alerts),
+            "flagged": np.mean(decisions == self._shown),
+            "cost": (self._miss_cost * (positives - hits) + alerts - hits) / len(labelled),
+            "balanced_accuracy": recalls.mean(),
+            "g_mean": math.prod(recalls ** (1 / len(recalls))),
+        }
 
     def __getitem__(self, name: str) -> dict[str, Any]:
         return self._rows[name]
@@ -91,27 +111,26 @@ class Comparison(Mapping[str, dict[str, Any]]):
     def __len__(self) -> int:
         return len(self._rows)
 
-    def _cells(self) -> list[list[str]]:
+    def _tables(self) -> list[list[list[str]]]:
         shown = self._classes[self._shown]
-        cells = [["model", *_SCORES.values(), f"trained on {shown!r}", "updates", "seconds"]]
+        first = [["model", *_SCORES.values(), f"trained on {shown!r}", "updates", "seconds"]]
+        second = [[f"flagging {shown!r}", *_DECISION_SCORES.values()]]
         for name, row in self._rows.items():
             training = ["?", "?"]
             if row["updates"] is not None:
                 training = [f"{row['trained_mix'][shown]:.1%}", f"{row['updates']:,}"]
             scores = [f"{row[score]:.3f}" for score in _SCORES]
-            cells.append([str(name), *scores, *training, f"{row['seconds']:.2f}"])
-        return cells
+            first.append([str(name), *scores, *training, f"{row['seconds']:.2f}"])
+            forms = {"flagged": ".2%", "cost": "#.3g"}
+            scores = [format(row[score], forms.get(score, ".3f")) for score in _DECISION_SCORES]
+            second.append([str(name), *scores])
+        return [first, second]
 
     def __repr__(self) -> str:
-        return align(self._cells())
+        return "\n\n".join(map(align, self._tables()))
 
     def _repr_html_(self) -> str:
-        def line(tag: str, cells: list[str]) -> str:
-            return "<tr>" + "".join(f"<{tag}>{html.escape(c)}</{tag}>" for c in cells) + "</tr>"
-
-        header, *rows = self._cells()
-        body = "".join(line("td", row) for row in rows)
-        return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
+        return "".join(map(_html_table, self._tables()))
 
     def plot_mix(self, ax: Any = None, *, windows: int | None = None) -> Any:
         """Plot the positive class's share over time: in the stream, and in each model's training.
@@ -119,13 +138,13 @@ class Comparison(Mapping[str, dict[str, Any]]):
         Like the other plots, it needs the ``plot`` extra and returns the matplotlib axes.
         """
         ax = axes(ax)
-        n_events = len(self._truth)
+        n_events = len(self._of_all)
         windows = windows or int(np.clip(self._sizes.min() // 30, 1, 40))  # not too few for a share
-        taken_at = np.append(np.arange(0, n_events + 1, self._snapshot_every), n_events)
+        taken_at = np.append(np.arange(0, n_events, SNAPSHOT_EVERY), n_events)
         cuts = np.unique(np.linspace(0, len(taken_at) - 1, windows + 1).round().astype(int))
-        cuts = cuts[np.append(np.diff(taken_at[cuts]) > 0, True)]
         edges = taken_at[cuts]
-        seen = np.add.reduceat(self._truth == self._shown, edges[:-1], dtype=int) / np.diff(edges)
+        n_labelled = np.add.reduceat(self._is_labelled, edges[:-1], dtype=int).clip(1)
+        seen = np.add.reduceat(self._of_all == self._shown, edges[:-1], dtype=int) / n_labelled
         lines = {
             "stream": ax.stairs(seen, edges, baseline=None, color="0.2", linestyle=":", zorder=3)
         }
@@ -143,7 +162,7 @@ class Comparison(Mapping[str, dict[str, Any]]):
         ax = axes(ax)
         lines = {}
         for name, run in self._runs.items():
-            scores = np.nan_to_num(run.probas[:, self._shown])
+            scores = self._probas(run)[:, self._shown]
             precision, recall, _ = metrics.precision_recall_curve(
                 self._truth == self._shown, scores
             )
@@ -158,7 +177,7 @@ class Comparison(Mapping[str, dict[str, Any]]):
         edges = 1 / (1 + np.exp(-np.arange(-9.0, 6.0)))
         lines = {"perfect": ax.plot(edges, edges, ":", color="0.4")[0]}
         for name, run in self._runs.items():
-            scores = np.nan_to_num(run.probas[:, self._shown])
+            scores = self._probas(run)[:, self._shown]
             bins = np.searchsorted(edges, scores)
             sizes = np.bincount(bins)
             n_hits = np.bincount(bins, hits)
@@ -172,6 +191,15 @@ class Comparison(Mapping[str, dict[str, Any]]):
             axis.set_ticks(ticks, list(map(str, ticks)))
         ax.minorticks_off()
         return _labelled(ax, lines, "predicted probability", "observed share")
+
+
+def _html_table(cells: list[list[str]]) -> str:
+    def line(tag: str, row: list[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
+
+    header, *rows = cells
+    body = "".join(line("td", row) for row in rows)
+    return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
 
 
 def _labelled(ax: Any, lines: dict[str, Any], xlabel: str, ylabel: str) -> Any:

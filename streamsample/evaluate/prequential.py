@@ -2,50 +2,70 @@
 
 from __future__ import annotations
 
-from array import array
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from time import perf_counter
+from datetime import timedelta
+from functools import partial
+from operator import length_hint
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
 from streamsample._utils.checks import check_number
-from streamsample.core.labels import Label, as_label, check_class_count, unknown_label
-from streamsample.evaluate.comparison import Comparison, Run
-from streamsample.evaluate.training import updates_of
+from streamsample.core.labels import Label, check_class_count, unknown_label
+from streamsample.evaluate.comparison import Comparison
+from streamsample.evaluate.history import Event, Fields, Message, messages
+from streamsample.evaluate.players import Direct, Served
+from streamsample.evaluate.recording import NO_CLASS, Run
 from streamsample.online.models import check_classifier
 from streamsample.online.wrapper import live_layers
-
-SNAPSHOT_EVERY = 100  # events
+from streamsample.service.join import Join
+from streamsample.service.join.settings import as_number
+from streamsample.service.streams import BATCH
 
 
 def compare(
     models: Mapping[str, Any] | Sequence[Any],
-    stream: Iterable[tuple[Any, Label]],
+    stream: Any,
     *,
-    delay: int = 0,
+    label: str = "y",
+    time: str | None = None,
+    label_time: str | None = None,
+    delay: int | timedelta = 0,
+    join: Join | None = None,
     positive: Label = None,
+    miss_cost: float = 1.0,
     progress: bool = True,
 ) -> Comparison:
-    """Score river classifiers side by side: each predicts an event, then learns it.
+    """Score river classifiers side by side: each predicts an event, and later learns it.
 
-    The models are trained in place. Every prediction is kept, at 8 bytes for each model, event
-    and class.
+    Given `time` or `join`, this is a backtest. Each model runs in the service's own learner, with
+    its checks, calibration, decision and join, and the history is held in memory. Otherwise the
+    models are asked and taught directly. Either way they are trained in place, and every prediction
+    is kept, at 8 bytes for each model, event and class.
 
     Parameters
     ----------
     models
         Classifiers or pipelines by name, or a list of them.
     stream
-        ``(x, y)`` pairs. It is read once.
+        ``(x, y)`` pairs, dicts, or a pandas, polars or Arrow data frame. It is read once.
+    label
+        The field of a dict or a frame that holds the class.
+    time, label_time
+        The fields that say when an event came, and when its label did. A label with no time
+        never came, but its event is still judged by it.
     delay
-        How many further events are predicted before an event's label is learned.
+        Instead of `label_time`: how many further events come before each label, or how long.
+    join
+        The service's `Join`. Its default label is also the truth of an event that has no label.
     positive
-        The class that average precision and ROC AUC are for. By default the rarer of two, or
-        the mean over all classes if there are more.
+        The class that the scores are for. By default the rarest; with more than two classes,
+        average precision and ROC AUC are then the mean over all.
+    miss_cost
+        For the score ``cost``: how many false alarms a miss costs.
     progress
         Show a progress bar, if the output is a terminal or a notebook.
 
@@ -61,41 +81,116 @@ def compare(
     >>> table["plain"]["updates"], round(table["under"]["trained_mix"][1], 1)
     (2000, 0.5)
     """
-    check_number(delay, "delay", at_least=0, whole=True)
+    _check_timing(time, label_time, delay, join)
+    check_number(miss_cost, "miss_cost")
     named = _named(models)
-    classes: dict[Label, int] = {}
-    truth = array("i")
-    waiting: deque[tuple[Any, Label]] = deque()
-    total = getattr(stream, "n_samples", None)  # river's data sets have no len
+    fields = Fields(label, time, label_time)
+    truth = _Truth(positive)
     is_hidden = None if progress else True  # given None, tqdm looks for a terminal
+    shown = partial(tqdm, unit=" events", disable=is_hidden)
+    if time is None and join is None:
+        assert not isinstance(delay, timedelta)
+        total = getattr(stream, "n_samples", None)  # river's data sets have no len
+        events = fields.events(stream, needs_labels=True)
+        runs = _play(named, shown(events, total=total or length_hint(stream) or None), delay, truth)
+    else:
+        join = join or Join()
+        history = _history(fields, stream, None if label_time else delay, join, truth)
+        runs = _backtest(named, shown(history), history[:BATCH], join, truth)
+    return Comparison(runs, list(truth.classes), np.array(truth.codes), positive, miss_cost)
+
+
+class _Truth:
+    """The events' classes, by number."""
+
+    def __init__(self, positive: Label) -> None:
+        self.positive = positive
+        self.classes: dict[Label, int] = {}
+        self.codes: list[int] = []
+
+    def add(self, y: Label) -> None:
+        if y is not None and y not in self.classes:
+            check_class_count(len(self.classes) + 1)
+            self.classes[y] = len(self.classes)
+        self.codes.append(self.classes.get(y, NO_CLASS))
+
+    def check(self) -> None:
+        if len(self.classes) < 2:
+            showed = list(self.classes)
+            raise ValueError(f"the stream must show two classes or more, and it showed {showed}")
+        if self.positive is not None and self.positive not in self.classes:
+            raise unknown_label(self.positive, self.classes, "the stream's classes")
+
+
+def _play(
+    models: dict[str, Any], events: Iterable[Event], delay: int, truth: _Truth
+) -> dict[str, Run]:
+    waiting: deque[tuple[Any, Label]] = deque()
     with ExitStack() as stack:
-        entries = [
-            _Entry(model, stack.enter_context(updates_of(model))) for model in named.values()
-        ]
-        for x, y in tqdm(stream, total=total, unit=" events", disable=is_hidden):
-            y = as_label(y)
-            if y not in classes:
-                check_class_count(len(classes) + 1)
-                classes[y] = len(classes)
-            truth.append(classes[y])
+        players = {name: Direct(model, stack) for name, model in models.items()}
+        for x, y, _, _ in events:
+            truth.add(y)
             waiting.append((dict(x) if delay and isinstance(x, dict) else x, y))
             due = waiting.popleft() if len(waiting) > delay else None
-            for entry in entries:
-                entry.predict(x)
+            for player in players.values():
+                player.predict(x)
                 if due:
-                    entry.learn(*due)
-                if len(truth) % SNAPSHOT_EVERY == 0:
-                    entry.snapshot()
-        for entry in entries:
+                    player.learn(*due)
+        for player in players.values():
             for event in waiting:
-                entry.learn(*event)
-            entry.snapshot()
-    if len(classes) < 2:
-        raise ValueError(f"the stream must show two classes or more, and it showed {list(classes)}")
-    if positive is not None and positive not in classes:
-        raise unknown_label(positive, classes, "the stream's classes")
-    runs = {name: entry.finish(classes) for name, entry in zip(named, entries, strict=True)}
-    return Comparison(runs, list(classes), np.array(truth), positive, SNAPSHOT_EVERY)
+                player.learn(*event)
+        truth.check()
+        return {name: player.finish(list(truth.classes)) for name, player in players.items()}
+
+
+def _history(
+    fields: Fields, stream: Any, delay: int | timedelta | None, join: Join, truth: _Truth
+) -> list[Message]:
+    """Read and check all of it, before any model learns."""
+    events = list(fields.events(stream, needs_labels=False))
+    if all(event.y is None for event in events):
+        raise ValueError(f"no row has a label in field {fields.label!r}")
+    if fields.label_time and all(event.label_time is None for event in events):
+        raise ValueError(f"no row has a time in field {fields.label_time!r}")
+    history = messages(events, delay)
+    for message in history:
+        if message.y is None:
+            y = events[message.id].y
+            truth.add(join.default_label if y is None else y)
+    truth.check()
+    return history
+
+
+def _backtest(
+    models: dict[str, Any],
+    history: Iterable[Message],
+    first: list[Message],
+    join: Join,
+    truth: _Truth,
+) -> dict[str, Run]:
+    with ExitStack() as stack:
+        players = {name: Served(model, join, stack) for name, model in models.items()}
+        for player in players.values():
+            player.expect(list(truth.classes), first)
+        for message in history:
+            for player in players.values():
+                player.take(message)
+        for name, player in players.items():
+            player.report_rejections(name)
+        return {name: player.finish() for name, player in players.items()}
+
+
+def _check_timing(
+    time: str | None, label_time: str | None, delay: int | timedelta, join: Join | None
+) -> None:
+    is_timed = isinstance(delay, timedelta)
+    check_number(as_number(delay), "delay", at_least=0, whole=not is_timed)
+    if join is not None and not isinstance(join, Join):
+        raise TypeError(f"join must be a streamsample.service.Join, got {join!r:.80}")
+    if label_time is not None and delay:
+        raise ValueError("give label_time or delay, not both")
+    if time is None and (label_time is not None or is_timed or (join and join.is_timed)):
+        raise ValueError("label_time and a timedelta need the events' time; name its field in time")
 
 
 def _named(models: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
@@ -112,49 +207,3 @@ def _named(models: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
     if len(set(map(id, cores))) < len(cores):
         raise ValueError("one model is given twice, perhaps inside another; give a clone of it")
     return dict(models)
-
-
-class _Entry:
-    """One model, and what it has said and done so far."""
-
-    def __init__(self, model: Any, updates: Any) -> None:
-        self.model = model
-        self.updates = updates
-        self.learned: Counter[Label] = Counter()
-        self.probas: dict[Label, array[float]] = {}
-        self.n_events = 0
-        self.seconds = 0.0
-        self.trained: list[Counter[Label] | None] = []
-
-    def predict(self, x: Any) -> None:
-        start = perf_counter()
-        try:
-            proba = self.model.predict_proba_one(x)
-        except NotImplementedError:
-            proba = {self.model.predict_one(x): 1.0}
-        self.seconds += perf_counter() - start
-        for label in proba:
-            if label not in self.probas:
-                self.probas[label] = array("d", bytes(8 * self.n_events))
-        for label, column in self.probas.items():
-            column.append(proba.get(label, 0.0))
-        self.n_events += 1
-
-    def learn(self, x: Any, y: Label) -> None:
-        start = perf_counter()
-        self.model.learn_one(x, y)
-        self.seconds += perf_counter() - start
-        self.learned[y] += 1
-
-    def snapshot(self) -> None:
-        self.trained.append(self.updates(self.learned))
-
-    def finish(self, classes: Iterable[Label]) -> Run:
-        never = np.zeros(self.n_events)
-        probas = np.column_stack([self.probas.get(label, never) for label in classes])
-        if self.trained[-1] is None:
-            return Run(probas, None, self.seconds)
-        trained = [
-            [counts[label] for label in classes] for counts in self.trained if counts is not None
-        ]
-        return Run(probas, np.array(trained), self.seconds)

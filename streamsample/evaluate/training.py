@@ -13,6 +13,7 @@ from streamsample.core.labels import Label
 from streamsample.online.auto import AutoSampler
 from streamsample.online.bagging import ResampledBagging
 from streamsample.online.calibrated import Calibrated
+from streamsample.online.thresholded import Thresholded
 from streamsample.online.wrapper import Wrapper, live_layers
 
 Updates = Callable[[Counter[Label]], Counter[Label] | None]
@@ -24,7 +25,8 @@ _RIVER_SAMPLERS = imblearn.RandomUnderSampler, imblearn.RandomOverSampler, imble
 @contextmanager
 def updates_of(model: Any) -> Iterator[Updates]:
     """Watch a model's updates from now on."""
-    outer = next(layer for layer in live_layers(model) if not isinstance(layer, Calibrated))
+    passive = (Calibrated, Thresholded)
+    outer = next(layer for layer in live_layers(model) if not isinstance(layer, passive))
     if isinstance(outer, Wrapper):
         before = _kept(outer)
         yield lambda given: _kept(outer) - before

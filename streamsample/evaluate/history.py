@@ -1,0 +1,107 @@
+"""The events of a stream or a data frame, and the order in which a service would have got them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+from narwhals.stable.v2.dependencies import is_into_dataframe
+
+from streamsample.core.labels import Label, as_label, is_missing, list_labels
+from streamsample.service.errors import BadEvent
+from streamsample.service.times import seconds
+
+
+class Event(NamedTuple):
+    x: Any
+    y: Label  # None if it never became known
+    time: float | None = None
+    label_time: float | None = None  # None if the label never came, or no field says when
+
+
+class Message(NamedTuple):
+    """An event (`y` is None), or its label (`x` is None)."""
+
+    x: Any
+    y: Label
+    id: int
+    time: float | None
+
+
+@dataclass(frozen=True)
+class Fields:
+    """The names of those that are not features."""
+
+    label: str
+    time: str | None
+    label_time: str | None
+
+    def events(self, stream: Any, needs_labels: bool) -> Iterator[Event]:
+        """Read pairs, dicts, or the rows of a data frame."""
+        if is_into_dataframe(stream):
+            stream = nw.from_native(stream, eager_only=True).iter_rows(named=True)
+        elif isinstance(stream, str | bytes | dict) or not isinstance(stream, Iterable):
+            raise TypeError(
+                f"stream must be an iterable, or a data frame in memory, got {stream!r:.80}"
+            )
+        for number, row in enumerate(stream):
+            try:
+                event = self._event(row, needs_labels)
+            except (BadEvent, TypeError, ValueError) as error:
+                raise ValueError(f"row {number:,} of the stream: {error}") from error
+            yield event
+
+    def _event(self, row: Any, needs_labels: bool) -> Event:
+        if hasattr(row, "keys"):
+            x = _present(row)
+            if needs_labels and self.label not in x:
+                raise ValueError(f"no label in field {self.label!r}; it has {list_labels(x)}")
+            y = x.pop(self.label, None)
+        else:
+            x, y = row
+        y = as_label(y) if needs_labels or not _is_blank(y) else None
+        if self.time is None:
+            return Event(x, y)
+        x = _present(x)
+        if self.time not in x:
+            raise ValueError(f"no time in field {self.time!r}; it has {list_labels(x)}")
+        time = seconds(x.pop(self.time))
+        label_time = x.pop(self.label_time, None)
+        return Event(x, y, time, None if _is_blank(label_time) else seconds(label_time))
+
+
+def messages(events: list[Event], delay: int | timedelta | None) -> list[Message]:
+    """Events in order of time, with each label where it arrived, up to the last event.
+
+    A label comes `delay` after its event, or with None at its own time. An id is a row's number.
+    """
+    rows = sorted(range(len(events)), key=lambda row: events[row].time or 0.0)
+    keyed = []  # by time, then by the place of an event, which precedes the labels there
+    for place, row in enumerate(rows):
+        x, y, time, label_time = events[row]
+        keyed.append(((time or 0.0, place, 0), Message(x, None, row, time)))
+        if isinstance(delay, timedelta):
+            assert time is not None
+            label_time = time + delay.total_seconds()
+        elif delay is not None:
+            place += delay
+            label_time = (events[rows[place]].time or 0.0) if place < len(rows) else None
+        if y is not None and label_time is not None:
+            keyed.append(((label_time, place, 1), Message(None, y, row, label_time)))
+    ordered = [message for _, message in sorted(keyed, key=itemgetter(0))]
+    while ordered and ordered[-1].y is not None:
+        ordered.pop()
+    return ordered
+
+
+def _present(row: Any) -> dict[Any, Any]:
+    """One NaN would spoil a river model for good, so a missing value is left out."""
+    return {name: value for name, value in dict(row).items() if not is_missing(value)}
+
+
+def _is_blank(value: Any) -> bool:
+    return is_missing(value) or (isinstance(value, str) and not value)
