@@ -10,9 +10,8 @@ import numpy as np
 from sklearn.metrics import average_precision_score, log_loss
 
 import streamsample as ss
-from benchmarks import datasets
 from benchmarks.measure import print_table
-from benchmarks.suites.quality import LOGISTIC, TREE, bundled_streams
+from benchmarks.suites.quality import LOGISTIC, TREE, twenty_pairs
 from streamsample.online.platt import start_covariance
 from tests import drifts
 from tests.streams import Recorder, binary, distance, draws, mixed, train
@@ -41,7 +40,7 @@ CALIBRATOR_RULES = {
     "no quick counts": {"NOISE": NEVER},
     "no slow counts": {"SLOW_MEMORY": 16},
     "no garrote": {"NOISE": 0},
-    "a refresh for every event": {"REFRESH_EVERY": 1},
+    "a refresh for every event": {"EARLY_REFRESH": NEVER},
     "no early refreshes": {"EARLY_REFRESH": 1e-9},
     "every event scored": {"LEAST_SCORED": 1},
 }
@@ -148,10 +147,7 @@ def run(options):
         return {name: f"{np.mean([one[name] for one in each]):.3f}" for name in each[0]}
 
     report(f"The sampler, mean of {seeds} seeds", SAMPLER_RULES, of_sampler)
-    streams = bundled_streams(options)
-    if options.data:
-        names = datasets.QUALITY_FILES + datasets.MORE_FILES
-        streams = {name: datasets.standardised(datasets.read(options.data, name)) for name in names}
+    streams = twenty_pairs(options)
     report(
         f"The calibrator: {2 * len(streams)} pairs; then the regret and swing on made-up streams",
         CALIBRATOR_RULES,

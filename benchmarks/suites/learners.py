@@ -9,11 +9,14 @@ from benchmarks.suites import quality
 PEERS = {
     "replay": "river over",
     "SMOTE": "river over",
+    "focused": "river under",
     "Calibrated under": "river under",
+    "Calibrated focused": "river under",
     "AutoSampler": "river bagging, 5 models",
     "OOB, 5 models": "river bagging, 5 models",
     "UOB, 5 models": "river bagging, 5 models",
 }
+BARE = "no sampling"
 
 
 def predict_and_learn(name, model, events):
@@ -24,8 +27,8 @@ def predict_and_learn(name, model, events):
 
 
 def run(options):
-    streams = quality.quality_streams(options) or quality.bundled_streams(options)
-    names, times = list({**PEERS, **dict.fromkeys(PEERS.values())}), []
+    streams = quality.twenty_pairs(options)
+    names, times = list({**PEERS, **dict.fromkeys(PEERS.values()), BARE: None}), []
     for events in streams.values():
         for model in (quality.LOGISTIC, quality.TREE):
             jobs = (partial(predict_and_learn, name, model, events) for name in names)
@@ -33,6 +36,14 @@ def run(options):
     rows = []
     for name, peer in PEERS.items():
         ratios = [pair[name] / pair[peer] for pair in times]
-        rows.append([name, peer, geometric_mean(ratios), min(ratios), max(ratios)])
-    header = ["sampler", "peer", "time over the peer's", "best pair", "worst pair"]
+        over_bare = geometric_mean(pair[name] / pair[BARE] for pair in times)
+        rows.append([name, over_bare, peer, geometric_mean(ratios), min(ratios), max(ratios)])
+    header = [
+        "sampler",
+        "time over the bare model's",
+        "peer",
+        "over the peer's",
+        "best pair",
+        "worst pair",
+    ]
     print_table(f"Predict, then learn: {len(times)} pairs", header, rows)

@@ -44,6 +44,7 @@ CONTENDERS = {
     "river over": lambda m, seed, even: imblearn.RandomOverSampler(m, even, seed),
     "river bagging, 5 models": lambda m, seed, even: ensemble.BaggingClassifier(m, 5, seed),
     "under": lambda m, seed, even: ss.RandomUnderSampler(m, seed=seed),
+    "focused": lambda m, seed, even: ss.FocusedUnderSampler(m, seed=seed),
     "over": lambda m, seed, even: ss.RandomOverSampler(m, seed=seed),
     "over, multiplier 3": lambda m, seed, even: ss.RandomOverSampler(m, seed=seed, multiplier=3),
     "replay": lambda m, seed, even: ss.ReplayOverSampler(m, seed=seed),
@@ -57,6 +58,7 @@ CONTENDERS = {
         m, seed=seed, n_models=5, method="under"
     ),
     "Calibrated under": lambda m, seed, even: ss.Calibrated(ss.RandomUnderSampler(m, seed=seed)),
+    "Calibrated focused": lambda m, seed, even: ss.Calibrated(ss.FocusedUnderSampler(m, seed=seed)),
     "Calibrated SMOTE": lambda m, seed, even: ss.Calibrated(ss.SMOTE(m, seed=seed)),
     "AutoSampler": lambda m, seed, even: ss.AutoSampler(m, seed=seed),
 }
@@ -102,7 +104,7 @@ def report(title, streams, models, seeds):
     header = ["", "average precision", "worst pair", "balanced accuracy", "log loss", "mean off by"]
     print_table(f"{title}: {len(pairs)} pairs, {seeds} seeds", header, rows)
 
-    shown = ["no sampling", "under", "replay", "SMOTE", "AutoSampler"]
+    shown = ["no sampling", "under", "focused", "replay", "SMOTE", "AutoSampler"]
     by_pair = precision[[list(CONTENDERS).index(name) for name in shown]].mean(axis=1).T
     rows = [
         [name, model.__name__, *(f"{value:.3f}" for value in values)]
@@ -114,6 +116,14 @@ def report(title, streams, models, seeds):
 def quality_streams(options):
     named = datasets.QUALITY_FILES if options.data else []
     return {name: datasets.standardised(datasets.read(options.data, name)) for name in named}
+
+
+def twenty_pairs(options):
+    """Their ten streams, or river's if there is no folder of data."""
+    if not options.data:
+        return bundled_streams(options)
+    names = datasets.QUALITY_FILES + datasets.MORE_FILES
+    return {name: datasets.standardised(datasets.read(options.data, name)) for name in names}
 
 
 def bundled_streams(options):

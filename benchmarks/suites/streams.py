@@ -110,11 +110,15 @@ def model_free(n):
         batches = [values[i : i + size] for i in range(0, n, size)]
         return lambda: deque(map(StreamSampler(seed=1).draw_many, batches), 0)
 
+    def cut(method):
+        deque(StreamSampler(method=method).batches(pairs, 64), 0)
+
     texts = np.where(labels, "fraud", "ok").tolist()
     jobs = {
         "draw": lambda: deque(map(StreamSampler().draw, (y for _, y in pairs)), 0),
         "resample, iterator": lambda: deque(StreamSampler().resample(pairs), 0),
         "resample, async": lambda: asyncio.run(from_async()),
+        **{f"batches of 64, {method}": partial(cut, method) for method in ("under", "over")},
         **{f"draw_many, numpy, {s:,} a call": many(labels, s) for s in (100, 1_000, 10_000, n)},
         "draw_many, pandas": many(pd.Series(labels)),
         "draw_many, polars": many(pl.Series(labels)),
