@@ -82,11 +82,14 @@ class Calibrating(Wrapper):
         scoring = self.last_scoring.take(x)
         chance = calibrator.chances.get(y, 1.0)
         is_scored = calibrator.rng.random() < chance
-        if is_scored and scoring is None:
-            scoring = self.score(x, kwargs)
-        for place, focused in self._focused:
-            if is_scored or focused.will_score(y):
-                scoring = scoring or self.score(x, kwargs)
+        if chance < 1.0:
+            for _, focused in self._focused:
+                is_wanted, its_chance = focused.next_scoring(y)
+                is_scored = is_scored or is_wanted
+                chance += (1.0 - chance) * its_chance
+        if is_scored:
+            scoring = scoring or self.score(x, kwargs)
+            for place, focused in self._focused:
                 focused.last_scoring.hand_down(scoring[0][place])
         if self._counts_itself:
             stream.observe(y)

@@ -85,12 +85,13 @@ def test_a_class_with_no_share_is_neither_scored_nor_learned():
     assert (model.classifier.predictions, model.sampler.kept[2]) == (before, 0)
 
 
-@pytest.mark.parametrize("max_scored", [1, 10, 50])
+@pytest.mark.parametrize("max_scored", [1, 10, 200])
 def test_the_scoring_is_bounded_by_the_events_that_are_kept(max_scored):
     labels = binary(0, (0.002, 200_000))
     events = told(labels, ANSWERS["spread"](np.random.default_rng(1), len(labels)))
     model = train(ss.FocusedUnderSampler(Told(), seed=1, max_scored=max_scored), events)
-    assert model.classifier.predictions <= 1.5 * max_scored * model.sampler.kept[0]
+    to_settle = 700  # the usual hardness needs 100 scorings for each factor of e
+    assert model.classifier.predictions <= 1.1 * max_scored * model.sampler.kept[0] + to_settle
 
 
 def scaled(model):
