@@ -1,28 +1,27 @@
 """Train one model with and without sampling, on real data that ships with river.
 
 The data are UCI's Image Segmentation set (Vision Group, University of Massachusetts). The task
-is to spot the patches of one kind, foliage, among the six others.
+is to spot the patches of cement, which are one in seven.
 """
 
-from river import datasets, linear_model, preprocessing
+from river import datasets, tree
 
-from streamsample import AutoSampler, Calibrated, RandomUnderSampler, ReplayOverSampler
+from streamsample import AutoSampler, FocusedUnderSampler, RandomUnderSampler, Thresholded
 from streamsample.evaluate import compare
 
-DESIRED = {False: 0.5, True: 0.5}
-stream = [(x, kind == "foliage") for x, kind in datasets.ImageSegments()]
-logistic = linear_model.LogisticRegression
+stream = [(x, kind == "cement") for x, kind in datasets.ImageSegments()]
+new_tree = tree.HoeffdingTreeClassifier
 
-under = RandomUnderSampler(logistic(), DESIRED, seed=1)
+focused = FocusedUnderSampler(new_tree(), {False: 0.5, True: 0.5}, seed=1)
 classifiers = {
-    "no sampling": logistic(),
-    "under-sampled": under,
-    "replay": ReplayOverSampler(logistic(), DESIRED, seed=1),
-    "replay, calibrated": Calibrated(ReplayOverSampler(logistic(), DESIRED, seed=1)),
-    "auto": AutoSampler(logistic(), seed=1),
+    "no sampling": new_tree(),
+    "random under-sampling": RandomUnderSampler(new_tree(), seed=1),
+    "focused under-sampling": focused,
+    "auto": AutoSampler(new_tree(), seed=1),
 }
-models = {name: preprocessing.StandardScaler() | model for name, model in classifiers.items()}
+# Each gets the same budget: a reviewer has the time for one patch in ten.
+models = {name: Thresholded(model, alert_rate=0.1) for name, model in classifiers.items()}
 table = compare(models, stream)
 
-print(f"The under-sampler's mix:\n\n{under.sampler.summary()}\n")
+print(f"The focused under-sampler's mix:\n\n{focused.sampler.summary()}\n")
 print(f"Each event was predicted, then learned:\n\n{table}")
