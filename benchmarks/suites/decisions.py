@@ -1,6 +1,7 @@
 """Focused sampling and thresholds, on the streams used for tuning and on those held out."""
 
 import random
+import warnings
 from collections import deque
 from functools import partial
 
@@ -12,7 +13,7 @@ from sklearn.metrics import average_precision_score, f1_score, precision_recall_
 import streamsample as ss
 from benchmarks import datasets
 from benchmarks.measure import print_table
-from benchmarks.suites import quality
+from benchmarks.suites import late_labels, quality
 from benchmarks.suites.quality import BAYES, CONTENDERS, LOGISTIC, TREE
 from streamsample.evaluate import compare
 
@@ -127,7 +128,8 @@ def cost(way, *job):
 
 
 def alert_error(rate, delay, *job):
-    return abs(decided({"alert_rate": rate}, *job, delay)[1].mean() / rate - 1)
+    """From the first label on, as a model that has learned nothing may have no answer."""
+    return abs(decided({"alert_rate": rate}, *job, delay)[1][delay:].mean() / rate - 1)
 
 
 def recall_error(recall, *job):
@@ -163,6 +165,28 @@ def threshold_rows(streams, seeds):
         yield name, *halves(values, streams, np.max, form)
 
 
+def late_label_rows(paths, seeds):
+    """Through the service, on the commits from the 180th day on, when every model is ready."""
+    goals = [None, {}, {"miss_cost": 5}, {"recall": 0.8}, {"alert_rate": 0.1}]
+    for path in paths:
+        messages, times, classes = late_labels.read_commits(path)
+        is_scored = times >= times.min() + 180 * late_labels.DAY
+        labels, results = classes[is_scored], []
+        for seed in range(seeds):
+            flags = []
+            for goal in goals:
+                model = ss.AutoSampler(LOGISTIC(), seed)
+                model = model if goal is None else ss.Thresholded(model, **goal)
+                scores = late_labels.by_the_service(model, [], messages, late_labels.NINETY_DAYS)
+                scores.sort(key=lambda score: score.id)
+                flags.append(np.array([score.decision for score in scores])[is_scored])
+            balanced, for_f1, for_cost, for_recall, for_rate = flags
+            f1s = [f1_score(labels, flagged) for flagged in (balanced, for_f1)]
+            costs = [np.where(f, 1 - labels, 5 * labels).mean() for f in (balanced, for_cost)]
+            results.append([*f1s, *costs, for_recall[labels == 1].mean(), for_rate.mean()])
+        yield path.name.split(".")[0], *(f"{value:.3f}" for value in np.mean(results, axis=0))
+
+
 def mean_precision(sampler, events, model, seed):
     wrapped = SAMPLERS[sampler](model(), seed, None)
     return compare({"": wrapped}, events, progress=False)[""]["average_precision"]
@@ -177,6 +201,8 @@ def several_class_rows(streams, names):
 
 
 def run(options):
+    for category in (ss.MixWarning, ss.ShortfallWarning):  # classes that come in long runs
+        warnings.simplefilter("ignore", category)
     seeds = 1 if options.quick else 5
     streams = quality.twenty_pairs(options)
     title = f"{2 * len(streams)} pairs, {seeds} seeds"
@@ -187,6 +213,9 @@ def run(options):
     header = ["", "no sampling", "under", "focused", "focused less under, worst pair"]
     print_table("Where the focus helps", header, limit_rows(streams, min(seeds, 2)))
     if options.data:
+        paths = sorted((options.data / "delayed").glob("*.csv.gz"))
+        header = ["project", "F1, no goal", "F1", "cost, no goal", "miss_cost=5", "recall=0.8"]
+        print_table("Real delays", [*header, "alert_rate=0.1"], late_label_rows(paths, seeds))
         read = partial(datasets.read, options.data)
         several = {name: datasets.standardised(read(name)) for name in SEVERAL_CLASSES}
         names = ["no sampling", "under", "focused", "over", "replay", "SMOTE"]

@@ -153,7 +153,7 @@ class StreamSampler:
 
         Events are ``(x, y)`` pairs, or anything at all if `label` gets the class from one.
         """
-        label_of = label or itemgetter(1)
+        label_of = _checked(label) or itemgetter(1)
         if isinstance(events, AsyncIterable):
             return self._resample_async(events, label_of)
         return self._resample(events, label_of)
@@ -210,7 +210,7 @@ class StreamSampler:
         check_number(buffer_size, "buffer_size", at_least=1, whole=True)
         batcher = Batcher(self.controller, size, buffer_size)
         cut = batcher.cut_async if isinstance(events, AsyncIterable) else batcher.cut
-        return cut(events, label or itemgetter(1))
+        return cut(events, _checked(label) or _label_of_pair)
 
     def check(self, *labels: Label) -> None:
         """Raise the error that `draw` would for these labels, without counting them."""
@@ -338,3 +338,16 @@ class StreamSampler:
         if state["array_rng"]:
             self._array_rng = np.random.default_rng()
             self._array_rng.bit_generator.state = state["array_rng"]
+
+
+def _checked(label: Callable[[Any], Label] | None) -> Callable[[Any], Label] | None:
+    if label is not None and not callable(label):
+        raise TypeError(f"label must be a function, such as itemgetter({label!r:.80})")
+    return label
+
+
+def _label_of_pair(event: Any) -> Label:
+    try:
+        return event[1]
+    except (LookupError, TypeError):
+        raise TypeError(f"{event!r:.80} is no (x, y) pair; give a function as label") from None

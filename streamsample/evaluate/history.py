@@ -11,8 +11,17 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 from narwhals.stable.v2.dependencies import is_into_dataframe
 
-from streamsample.core.labels import Label, as_label, is_missing, list_labels
+from streamsample.core.labels import (
+    Label,
+    as_label,
+    check_class_count,
+    is_missing,
+    list_labels,
+    unknown_label,
+)
+from streamsample.evaluate.recording import NO_CLASS
 from streamsample.service.errors import BadEvent
+from streamsample.service.join import Join
 from streamsample.service.times import seconds
 
 
@@ -74,7 +83,47 @@ class Fields:
         return Event(x, y, time, None if _is_blank(label_time) else seconds(label_time))
 
 
-def messages(events: list[Event], delay: int | timedelta | None) -> list[Message]:
+class Truth:
+    """The events' classes, by number."""
+
+    def __init__(self, positive: Label) -> None:
+        self.positive = positive
+        self.classes: dict[Label, int] = {}
+        self.codes: list[int] = []
+
+    def add(self, y: Label) -> None:
+        if y is not None and y not in self.classes:
+            check_class_count(len(self.classes) + 1)
+            self.classes[y] = len(self.classes)
+        self.codes.append(self.classes.get(y, NO_CLASS))
+
+    def check(self) -> None:
+        if len(self.classes) < 2:
+            showed = list(self.classes)
+            raise ValueError(f"the stream must show two classes or more, and it showed {showed}")
+        if self.positive is not None and self.positive not in self.classes:
+            raise unknown_label(self.positive, self.classes, "the stream's classes")
+
+
+def read_history(
+    fields: Fields, stream: Any, delay: int | timedelta | None, join: Join, truth: Truth
+) -> list[Message]:
+    """Read and check all of it, before any model learns."""
+    events = list(fields.events(stream, needs_labels=False))
+    if all(event.y is None for event in events):
+        raise ValueError(f"no row has a label in field {fields.label!r}")
+    if fields.label_time and all(event.label_time is None for event in events):
+        raise ValueError(f"no row has a time in field {fields.label_time!r}")
+    history = _messages(events, delay)
+    for message in history:
+        if message.y is None:
+            y = events[message.id].y
+            truth.add(join.default_label if y is None else y)
+    truth.check()
+    return history
+
+
+def _messages(events: list[Event], delay: int | timedelta | None) -> list[Message]:
     """Events in order of time, with each label where it arrived, up to the last event.
 
     A label comes `delay` after its event, or with None at its own time. An id is a row's number.

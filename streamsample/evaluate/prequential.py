@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from operator import length_hint
@@ -14,11 +13,11 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from streamsample._utils.checks import check_number
-from streamsample.core.labels import Label, check_class_count, unknown_label
+from streamsample.core.labels import Label
+from streamsample.evaluate.backtest import backtest
 from streamsample.evaluate.comparison import Comparison
-from streamsample.evaluate.history import Event, Fields, Message, messages
-from streamsample.evaluate.players import Direct, Served
-from streamsample.evaluate.recording import NO_CLASS, Run
+from streamsample.evaluate.direct import play
+from streamsample.evaluate.history import Fields, Truth, read_history
 from streamsample.online.models import check_classifier
 from streamsample.online.wrapper import live_layers
 from streamsample.service.join import Join
@@ -85,99 +84,19 @@ def compare(
     check_number(miss_cost, "miss_cost")
     named = _named(models)
     fields = Fields(label, time, label_time)
-    truth = _Truth(positive)
+    truth = Truth(positive)
     is_hidden = None if progress else True  # given None, tqdm looks for a terminal
     shown = partial(tqdm, unit=" events", disable=is_hidden)
     if time is None and join is None:
         assert not isinstance(delay, timedelta)
         total = getattr(stream, "n_samples", None)  # river's data sets have no len
         events = fields.events(stream, needs_labels=True)
-        runs = _play(named, shown(events, total=total or length_hint(stream) or None), delay, truth)
+        runs = play(named, shown(events, total=total or length_hint(stream) or None), delay, truth)
     else:
         join = join or Join()
-        history = _history(fields, stream, None if label_time else delay, join, truth)
-        runs = _backtest(named, shown(history), history[:BATCH], join, truth)
+        history = read_history(fields, stream, None if label_time else delay, join, truth)
+        runs = backtest(named, shown(history), history[:BATCH], join, truth)
     return Comparison(runs, list(truth.classes), np.array(truth.codes), positive, miss_cost)
-
-
-class _Truth:
-    """The events' classes, by number."""
-
-    def __init__(self, positive: Label) -> None:
-        self.positive = positive
-        self.classes: dict[Label, int] = {}
-        self.codes: list[int] = []
-
-    def add(self, y: Label) -> None:
-        if y is not None and y not in self.classes:
-            check_class_count(len(self.classes) + 1)
-            self.classes[y] = len(self.classes)
-        self.codes.append(self.classes.get(y, NO_CLASS))
-
-    def check(self) -> None:
-        if len(self.classes) < 2:
-            showed = list(self.classes)
-            raise ValueError(f"the stream must show two classes or more, and it showed {showed}")
-        if self.positive is not None and self.positive not in self.classes:
-            raise unknown_label(self.positive, self.classes, "the stream's classes")
-
-
-def _play(
-    models: dict[str, Any], events: Iterable[Event], delay: int, truth: _Truth
-) -> dict[str, Run]:
-    waiting: deque[tuple[Any, Label]] = deque()
-    with ExitStack() as stack:
-        players = {name: Direct(model, stack) for name, model in models.items()}
-        for x, y, _, _ in events:
-            truth.add(y)
-            waiting.append((dict(x) if delay and isinstance(x, dict) else x, y))
-            due = waiting.popleft() if len(waiting) > delay else None
-            for player in players.values():
-                player.predict(x)
-                if due:
-                    player.learn(*due)
-        for player in players.values():
-            for event in waiting:
-                player.learn(*event)
-        truth.check()
-        return {name: player.finish(list(truth.classes)) for name, player in players.items()}
-
-
-def _history(
-    fields: Fields, stream: Any, delay: int | timedelta | None, join: Join, truth: _Truth
-) -> list[Message]:
-    """Read and check all of it, before any model learns."""
-    events = list(fields.events(stream, needs_labels=False))
-    if all(event.y is None for event in events):
-        raise ValueError(f"no row has a label in field {fields.label!r}")
-    if fields.label_time and all(event.label_time is None for event in events):
-        raise ValueError(f"no row has a time in field {fields.label_time!r}")
-    history = messages(events, delay)
-    for message in history:
-        if message.y is None:
-            y = events[message.id].y
-            truth.add(join.default_label if y is None else y)
-    truth.check()
-    return history
-
-
-def _backtest(
-    models: dict[str, Any],
-    history: Iterable[Message],
-    first: list[Message],
-    join: Join,
-    truth: _Truth,
-) -> dict[str, Run]:
-    with ExitStack() as stack:
-        players = {name: Served(model, join, stack) for name, model in models.items()}
-        for player in players.values():
-            player.expect(list(truth.classes), first)
-        for message in history:
-            for player in players.values():
-                player.take(message)
-        for name, player in players.items():
-            player.report_rejections(name)
-        return {name: player.finish() for name, player in players.items()}
 
 
 def _check_timing(

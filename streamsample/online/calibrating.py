@@ -13,7 +13,7 @@ from streamsample.core.sampler import StreamSampler
 from streamsample.online.calibrator import Calibrator, Reading, normalised
 from streamsample.online.focused import FocusedUnderSampler
 from streamsample.online.last_scoring import LastScoring
-from streamsample.online.models import accepted, final_step, own_copy
+from streamsample.online.models import accepted, final_step, own_copy, with_minus_one
 from streamsample.online.platt import Proba
 from streamsample.online.random import RandomWrapper
 from streamsample.online.replay import ReplayOverSampler
@@ -145,8 +145,8 @@ class Calibrating(Wrapper):
                 proba = model.predict_proba_one(x)
             probas.append(proba)
         stream = self.sampler.controller
-        if -1 in stream.tallies and stream.target.binary_model:  # it answers False for -1
-            probas = [{-1: proba[False], 1: proba[True]} for proba in probas]
+        if -1 in stream.tallies and stream.target.binary_model:
+            probas = list(map(with_minus_one, probas))
         return probas, self._calibrator.read(probas)
 
     def _before_the_second_class(self, answer: Proba) -> dict[Label, float]:

@@ -24,7 +24,7 @@ from streamsample._utils.state import stored_as
 from streamsample.core.labels import SCALAR_TYPES, Label, as_label
 from streamsample.core.sampler import MEMORY, StreamSampler
 from streamsample.online.last_scoring import LastScoring
-from streamsample.online.models import accepted, check_probabilities
+from streamsample.online.models import accepted, check_probabilities, with_minus_one
 from streamsample.online.wrapper import Wrapper
 
 MAX_SCORED = 200  # with 50, the average precision is 0.004 less on streams with under 2% rare
@@ -152,8 +152,8 @@ class FocusedUnderSampler(Wrapper):
         if focus.is_in_doubt(rate):
             if proba is None:
                 proba = super().predict_proba_one(x, **kwargs)
-            if y == -1 and controller.target.binary_model:  # it answers False for -1
-                proba = {-1: 1.0 - proba[True]}
+            if y == -1 and controller.target.binary_model:
+                proba = with_minus_one(proba)
             focus.weigh(y, proba.get(y, 0.0), rate)
         if controller.draw(y, focus.toss()):
             self.classifier.learn_one(x, y, **accepted(self.classifier, "learn_one", kwargs))

@@ -15,7 +15,9 @@ the best, so the two climb together:
 The threshold is a quantile of the recent ones. As in the sampler, a ledger holds the alerts that
 are owed, which makes up for the quantile's lag behind a change:
 
-    odds that a recent score is above the threshold = odds(share) * 2^(owed / 4)
+    logit(share of the recent scores above the threshold) = logit(share) + sinh(owed / 6)
+
+That is gentle on a debt that chance explains, and steep beyond it.
 
 If each positive that is learned stands for k, as with late labels, the first two count k of it.
 """
@@ -25,7 +27,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Mapping
-from math import ceil, log
+from math import ceil, sinh
+from typing import Self
 
 import numpy as np
 
@@ -35,7 +38,10 @@ from streamsample.online.platt import logit, sigmoid
 
 MEMORY = 100  # positives, or scores on the rarer side of the threshold
 # Without the ledger, an alert rate of 1% is off by a quarter on average, not by a twentieth.
-DOUBLING = 4.0
+SLACK = 6.0  # alerts
+# Positives to start from, with a precision and a recall of a half. With 1, a young model's misses
+# pull the threshold down and bring a flood of alerts, which costs 0.006 of F1.
+HEAD_START = 20.0
 MOST_SCORES = 100_000  # that are kept, however small the share
 SORTS = 16  # for each turnover of the scores
 
@@ -54,6 +60,9 @@ class Goal(ABC):
     def learn(self, p: float, is_positive: bool, weight: float, factor: float) -> None:
         """Take in a labelled event, with the probability that it gets before it is learned."""
 
+    def go_on_from(self, old: Self) -> None:  # noqa: B027
+        """Take over what a goal of the same kind, with another number, has learned."""
+
 
 @stored_as("least_cost")
 class LeastCost(Goal):
@@ -71,10 +80,9 @@ class LeastCost(Goal):
 class BestF(Goal):
     def __init__(self, beta: float) -> None:
         self.beta_squared = beta * beta
-        # As if one positive had come, with a precision and a recall of a half.
-        self.hits = 0.5
-        self.positives = 1.0
-        self.alerts = 1.0
+        self.hits = HEAD_START / 2
+        self.positives = HEAD_START
+        self.alerts = HEAD_START
 
     def threshold(self, factor: float) -> float:
         return self.hits / (self.beta_squared * factor * self.positives + self.alerts)
@@ -91,6 +99,11 @@ class BestF(Goal):
             self.positives *= kept
             self.alerts *= kept
 
+    def go_on_from(self, old: Self) -> None:
+        self.hits = old.hits
+        self.positives = old.positives
+        self.alerts = old.alerts
+
 
 class Share(Goal):
     """Flags a share of the scores that it is shown."""
@@ -106,8 +119,14 @@ class Share(Goal):
         self.part_seen = 0.0  # of an event, from weights that are not whole
 
     def threshold(self, factor: float) -> float:
-        level = sigmoid(logit(self.share) + self.owed * log(2) / DOUBLING)
+        level = sigmoid(logit(self.share) + sinh(self.owed / SLACK))
         return self.cuts[round(level * (len(self.cuts) - 1))]
+
+    def go_on_from(self, old: Self) -> None:
+        oldest = old.n_seen % old.size
+        for p in old.recent[oldest:] + old.recent[:oldest]:
+            self._count(p)
+        self.owed = old.owed
 
     def _is_above(self, p: float) -> bool:
         threshold = self.threshold(1.0)
@@ -154,6 +173,10 @@ class AlertRate(Share):
     def decide(self, p: float, factor: float) -> bool:
         self.n_unlearned += 1
         return self._count(p)
+
+    def go_on_from(self, old: Self) -> None:
+        super().go_on_from(old)
+        self.n_unlearned = old.n_unlearned
 
     def learn(self, p: float, is_positive: bool, weight: float, factor: float) -> None:
         if self.n_unlearned:

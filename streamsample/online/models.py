@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from typing import Any
 
 from river import base
+
+from streamsample.core.labels import Label
 
 # Their `learn_one` takes any keyword, but uses a weight of its own.
 _IGNORE_WEIGHTS = {"ARFClassifier", "SRPClassifier"}
@@ -90,6 +92,11 @@ def _answers_false_and_true(model: Any) -> bool:
     except Exception:  # it wants features
         return False
     return len(classes) == 2 and all(isinstance(label, bool) for label in classes)
+
+
+def with_minus_one(proba: Mapping[Label, float]) -> dict[Label, float]:
+    """A binary model's answer, for a stream whose labels are -1 and 1."""
+    return {-1: proba[False], 1: proba[True]}
 
 
 def own_copy(x: Any) -> Any:

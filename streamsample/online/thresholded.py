@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import isnan
 from typing import Any
 
@@ -18,7 +18,7 @@ from streamsample.online.models import (
     final_step,
     into_final_step,
 )
-from streamsample.online.positive import PositiveClass, too_many_classes
+from streamsample.online.positive import PositiveClass, check_two_classes
 from streamsample.online.wrapper import Wrapper, check_not_thresholded
 
 
@@ -27,8 +27,8 @@ class Thresholded(Wrapper):
     """Flags a class at the threshold that meets a goal, and moves it as the stream changes.
 
     Give at most one goal; with none it maximises F1. `predict_one` is the decision, and
-    `predict_proba_one` stays the probability in the real stream. The goal can be changed later,
-    by setting it or with `mutate`.
+    `predict_proba_one` stays the probability in the real stream. The goal and `positive` can be
+    changed later, by setting them or with `mutate`.
 
     Parameters
     ----------
@@ -66,6 +66,7 @@ class Thresholded(Wrapper):
     0.05
     """
 
+    positive: Label
     _fixed = frozenset({"positive", *GOALS})
     _decides = True
 
@@ -82,26 +83,27 @@ class Thresholded(Wrapper):
         check_classifier(model, "model")
         check_probabilities(model, "Thresholded")
         check_not_thresholded(model, "Thresholded")
-        self._set_goal(f_beta=f_beta, miss_cost=miss_cost, alert_rate=alert_rate, recall=recall)
-        self._fix(positive=positive)
+        goals = {
+            "f_beta": f_beta,
+            "miss_cost": miss_cost,
+            "alert_rate": alert_rate,
+            "recall": recall,
+        }
+        self._goal = goal_of(goals)
+        self._fix(positive=positive, **goals)
         self.model = model
         is_calibrated = isinstance(final_step(model), Calibrating)
         self._calibrated = model if is_calibrated else Calibrated(model)
         self._calibrating: Calibrating = final_step(self._calibrated)
         self.sampler = self._calibrating.sampler
-        if positive is not None:
-            positive = as_label(positive)
-            self.sampler.check(positive)
-        elif len(self.sampler.shares) > 2:
-            raise too_many_classes(list(self.sampler.shares))
-        self._positive = PositiveClass(positive, self.sampler.seen)
-        self.late_factor = 1.0  # the service's: positives for each one whose label is in time
+        self._positive = self._positive_for(positive, self.sampler.seen)
+        self._late_factor = 1.0
         self._last_scoring = LastScoring()
 
     @property
     def threshold(self) -> float:
         """The present cut. An event is flagged if `predict_proba_one` gives the class more."""
-        return self._goal.threshold(self.late_factor)
+        return self._goal.threshold(self._late_factor)
 
     @property
     def positive_class(self) -> Label:
@@ -114,8 +116,7 @@ class Thresholded(Wrapper):
         if type(y) not in SCALAR_TYPES or y not in self.sampler.controller.settled:
             y = as_label(y)
             self.sampler.check(y)
-        if y not in positive.counts:
-            positive.check(y)
+        positive.check(y)
         weight = 1.0
         if rate != 1.0 or kwargs:
             weight = importance_weight(rate, kwargs.get("w", 1.0))
@@ -129,9 +130,9 @@ class Thresholded(Wrapper):
 
         p = proba.get(positive.label, 0.0)
         if positive.count(y, weight):
-            self._retarget({})
+            self._goal = goal_of(self._goals)  # what it had learned was of another class
         elif positive.label is not None and not isnan(p):
-            self._goal.learn(p, bool(y == positive.label), weight, self.late_factor)
+            self._goal.learn(p, bool(y == positive.label), weight, self._late_factor)
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The probability of each class in the real stream."""
@@ -151,7 +152,7 @@ class Thresholded(Wrapper):
         positive = self._positive.label
         others = proba.copy()
         p = others.pop(positive, None)
-        if p is not None and not isnan(p) and self._goal.decide(p, self.late_factor):
+        if p is not None and not isnan(p) and self._goal.decide(p, self._late_factor):
             return positive, proba
         return max(others, key=others.__getitem__, default=None), proba
 
@@ -161,18 +162,41 @@ class Thresholded(Wrapper):
         scoring = self._calibrating.score(x, kwargs)
         return scoring, self._calibrating.real_proba(scoring)
 
-    def _set_goal(self, **goals: float | None) -> None:
-        self._goal = goal_of(goals)
-        self._fix(**goals)
+    def allow_for_late_labels(self, factors: Mapping[Label, float]) -> None:
+        # For the service, not for users: each class's true events for one that is learned in time.
+        self._late_factor = factors.get(self._positive.label, 1.0)
+
+    def _positive_for(self, named: Label, counts: Mapping[Label, float]) -> PositiveClass:
+        if named is not None:
+            named = as_label(named)
+            self.sampler.check(named)
+        else:
+            desired = self.sampler.controller.target.shares or {}
+            check_two_classes([label for label, share in desired.items() if share])
+        return PositiveClass(named, counts)
+
+    @property
+    def _goals(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in GOALS}
 
     def _retarget(self, changes: dict[str, Any]) -> None:
-        is_replaced = any(value is not None for value in changes.values())
-        goals = {name: None if is_replaced else getattr(self, name) for name in GOALS}
-        self._set_goal(**(goals | changes))
+        named = changes.get("positive", self.positive)
+        positive = self._positive
+        if named != self.positive:
+            positive = self._positive_for(named, positive.counts)
+        given = {name: changes[name] for name in GOALS if name in changes}
+        is_replaced = any(value is not None for value in given.values())
+        goals = (dict.fromkeys(GOALS) if is_replaced else self._goals) | given
+        goal = goal_of(goals)
+        if type(goal) is type(self._goal) and positive.label == self._positive.label:
+            goal.go_on_from(self._goal)
+        self._goal = goal
+        self._positive = positive
+        self._fix(positive=named, **goals)
 
     @property
     def _mutable_attributes(self) -> set[str]:
-        return set(GOALS)
+        return set(self._fixed)
 
     @property
     def _wrapped_model(self) -> Any:

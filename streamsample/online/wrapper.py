@@ -165,13 +165,9 @@ def _targets_of(wrapper: type) -> frozenset[str]:
     return TARGETS.intersection(inspect.signature(wrapper).parameters)
 
 
-def is_thresholded(model: Any) -> bool:
-    return any(isinstance(layer, Wrapper) and layer._decides for layer in layers(model))
-
-
 def check_not_thresholded(model: Any, wrapper: str) -> None:
-    if is_thresholded(model):
-        raise ValueError(f"Thresholded must see the real stream, so put it outside {wrapper}")
+    if any(isinstance(layer, Wrapper) and layer._decides for layer in layers(model)):
+        raise ValueError(f"Thresholded's goal would be lost; put it outside {wrapper}")
 
 
 def live_layers(model: Any) -> Iterator[Any]:

@@ -10,7 +10,9 @@ import numpy as np
 
 from streamsample.core.labels import Label, as_label, check_class_count, unknown_label
 from streamsample.core.sampler import StreamSampler
-from streamsample.online.models import binary_name
+from streamsample.online.models import binary_name, final_step
+from streamsample.online.positive import check_two_classes
+from streamsample.online.thresholded import Thresholded
 from streamsample.service.errors import BadLabel
 from streamsample.service.models import find_sampler
 
@@ -94,6 +96,10 @@ def classes_of(model: Any, named: Iterable[Label] | None, saved: Iterable[Label]
     classes = Classes(sampler, () if named is None else named, closed=named is not None)
     for label in filter(classes.allows, saved):  # a restart may have changed desired_dist
         classes.add(classes.find(label))
+    if isinstance(final := final_step(model), Thresholded):
+        _admit_positive(
+            final.positive, classes, is_binary=bool(binary_name(model)), are_all=named is not None
+        )
     if not binary_name(model):
         return classes
     if misread := [label for label in classes.known if label not in (0, 1)]:
@@ -102,6 +108,18 @@ def classes_of(model: Any, named: Iterable[Label] | None, saved: Iterable[Label]
             "use those, with parse to turn your labels into them, or a multi-class model"
         )
     return classes if len(classes.known) == 2 else BinaryClasses(None, classes.known)
+
+
+def _admit_positive(positive: Label, classes: Classes, is_binary: bool, are_all: bool) -> None:
+    """Check the class to flag against the others. A new one sets how its labels are spelled."""
+    if positive is None:
+        if are_all:
+            check_two_classes(classes.known)
+    elif positive not in classes.known:
+        if not classes.allows(positive) or classes.find(positive) != positive:
+            raise ValueError(f"positive: {unknown_label(positive, classes.known, 'the classes')}")
+        if not is_binary:
+            classes.add(positive)
 
 
 def _meaning(label: Label) -> Any:

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from streamsample.core.labels import Label, is_missing, unknown_label
 from streamsample.online.models import final_step
+from streamsample.online.positive import PositiveInDoubt
 from streamsample.online.thresholded import Thresholded
 from streamsample.service import models, scoring
 from streamsample.service.classes import classes_of
@@ -63,7 +64,7 @@ class Learner:
             default = self.classes.add(self.classes.find(default))
         self.sampler = sampler = models.find_sampler(scorer)
         self._learned_classes = set(saved.get("learned_classes", sampler.seen if sampler else ()))
-        self._is_ready = saved.get("is_ready", False) or len(self._learned_classes) > 1
+        self.is_ready = saved.get("is_ready", False) or len(self._learned_classes) > 1
 
         self.features = FeatureChecks(
             self._dry_run, settings.max_features, self.counters, saved.get("features", {})
@@ -96,7 +97,7 @@ class Learner:
             "quality": self._monitor.state(),
             "classes": list(self.classes.known),
             "learned_classes": list(self._learned_classes),
-            "is_ready": self._is_ready,
+            "is_ready": self.is_ready,
             "labels_come_apart": self.labels_come_apart,
             "max_features": self.features.max_features,
             "features": self.features.state(),
@@ -228,7 +229,7 @@ class Learner:
         return self.room.tables.needs_saving
 
     def _learn(self, x: Any, y: Label, rate: float) -> None:
-        if not self._is_ready:
+        if not self.is_ready:
             self._ask_if_ready(x)
         try:
             if rate != 1.0 and self._takes_rate:
@@ -238,9 +239,9 @@ class Learner:
         except DATA_ERRORS as error:
             _blame_event(error)
         self.counters.learned += 1
-        if not self._is_ready:
+        if not self.is_ready:
             self._learned_classes.add(y)
-            self._is_ready = len(self._learned_classes) > 1
+            self.is_ready = len(self._learned_classes) > 1
 
     def _learn_now(self, x: Any, y: Label, rate: float, score: Score | None) -> None:
         self._learn(x, y, rate)
@@ -250,7 +251,7 @@ class Learner:
     def _ask_if_ready(self, x: Any) -> None:
         """A model that has learned nothing here may have been trained elsewhere."""
         if not self._learned_classes:
-            self._is_ready = models.has_an_opinion(self.model, x)
+            self.is_ready = models.has_an_opinion(self.model, x)
 
     def _learn_in_turn(self, row: Row, y: Label) -> bool:
         """A failure here is no fault of the message that has brought the event's turn."""
@@ -272,13 +273,12 @@ class Learner:
         return True
 
     def _score(self, x: Any, id: Any, rate: float) -> Score:
-        if not self._is_ready:
+        if not self.is_ready:
             self._ask_if_ready(x)
         if self._thresholded:
-            positive = self._thresholded.positive_class
-            self._thresholded.late_factor = self.prior.factors.get(positive, 1.0)
+            self._thresholded.allow_for_late_labels(self.prior.factors)
         try:
-            if self._is_ready or not self._thresholded:
+            if self.is_ready or not self._thresholded:
                 decision, probabilities = self._predict(x)
             else:  # a decision that is not published must not count against an alert rate
                 probabilities = self._scorer.predict_proba_one(x)
@@ -289,7 +289,7 @@ class Learner:
             probabilities = self.prior.correct(probabilities)
         spelled = self.classes.known.get  # river's binary models answer True for the class 1
         probabilities = {spelled(label, label): p for label, p in probabilities.items()}
-        if not self._is_ready:
+        if not self.is_ready:
             return Score(id, self.prior.default, probabilities, ready=False)
         decision = spelled(decision, decision)
         self._monitor.publish(decision, 1.0 / rate)
@@ -303,6 +303,8 @@ def _blame_event(error: Exception) -> NoReturn:
     # A model that lacks an attribute of its own is broken, as after an upgrade of river. Behind a
     # sampler it would fail on the kept events alone, too few in a row to stop the loop.
     if isinstance(error, AttributeError) and type(error.obj).__module__ != "builtins":
+        raise error
+    if isinstance(error, PositiveInDoubt):
         raise error
     raise BadEvent(f"the model raised {error!r:.200}") from error
 

@@ -20,7 +20,8 @@ from streamsample.online.wrapper import TARGETS, Wrapper
 
 log = logging.getLogger(__package__)
 
-_TARGET_OR_ADDRESS = re.compile(rf"^ *({'|'.join([*TARGETS, *GOALS])})=.*$| at 0x\w+", re.MULTILINE)
+_MAY_CHANGE = "|".join([*TARGETS, *GOALS, "positive"])
+_TARGET_OR_ADDRESS = re.compile(rf"^ *({_MAY_CHANGE})=.*$| at 0x\w+", re.MULTILINE)
 
 
 def find_sampler(model: Any) -> StreamSampler | None:

@@ -17,7 +17,7 @@ from streamsample.service.join.tables import Tables
 from streamsample.service.store.checkpoint import Checkpoint, FilePath
 from streamsample.service.store.pickles import dump_models
 
-OF_THE_OLD_MODEL = ("features", "learned_classes", "is_ready")
+OF_THE_OLD_MODEL = ("features", "learned_classes", "is_ready", "quality")
 TRIED = 100  # waiting events
 
 

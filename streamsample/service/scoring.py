@@ -11,16 +11,17 @@ from streamsample.online.calibrated import Calibrated
 from streamsample.online.calibrating import Calibrating
 from streamsample.online.models import final_step, has_probabilities, into_final_step
 from streamsample.online.thresholded import Thresholded
-from streamsample.online.wrapper import is_thresholded
+from streamsample.online.wrapper import check_not_thresholded
 
 Prediction = tuple[Label, dict[Label, float]]
 
 
 def calibrated(model: Any) -> Any:
     """The model inside `Calibrated`, unless it calibrates itself or has no probabilities."""
-    if calibrates(model) or is_thresholded(model) or not has_probabilities(model):
+    if calibrates(model):
         return model
-    return Calibrated(model, seed=0)
+    check_not_thresholded(model, type(final_step(model)).__name__)
+    return Calibrated(model, seed=0) if has_probabilities(model) else model
 
 
 def calibrates(model: Any) -> bool:

@@ -146,3 +146,9 @@ def test_async_in_gives_the_same_batches_async_out():
 def test_a_bad_size_is_refused_at_once(bad):
     with pytest.raises((TypeError, ValueError), match=f"{list(bad)[-1]} must be"):
         ss.StreamSampler().batches([], **bad)
+
+
+@pytest.mark.parametrize(("label", "message"), [(None, "no .* pair"), ("y", "must be a function")])
+def test_events_whose_label_cannot_be_found_are_named(label, message):
+    with pytest.raises(TypeError, match=message):
+        list(ss.StreamSampler().batches([{"y": 1}], 4, label))

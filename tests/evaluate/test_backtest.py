@@ -147,6 +147,11 @@ def test_a_row_that_the_service_would_reject_is_named_and_gets_no_answer():
         assert compare({"m": LR()}, rows, join=Join())["m"]["updates"] == 298
 
 
+def test_a_model_that_never_gets_two_classes_is_named():
+    with pytest.warns(UserWarning, match="bare never learned two classes.* default_label"):
+        compare({"bare": MODELS["bare"]()}, history(12)[1], **TIMES)
+
+
 ROWS = [{"a": 1.0, "at": START + n, "y": n % 2} for n in range(4)]
 
 
@@ -164,6 +169,7 @@ ROWS = [{"a": 1.0, "at": START + n, "y": n % 2} for n in range(4)]
         (ROWS, {"miss_cost": -1}, "miss_cost"),
         ([*ROWS, {"at": "03/04/2024"}], {"time": "at"}, "row 4 .* either way round"),
         ([*ROWS, {"at": START, "y": "1"}], {"time": "at"}, "one class in two ways"),
+        (ROWS, {"join": Join(default_label="ok")}, "default_label 'ok' is not among"),
         ("history.csv", {}, "data frame"),
         (pl.LazyFrame(ROWS), {}, "data frame in memory"),
     ],

@@ -195,7 +195,8 @@ def test_of_several_classes_the_named_one_is_flagged_and_the_others_compete():
 )
 def test_a_refused_event_changes_nothing(options, y, keywords, message):
     model = ss.Thresholded(preprocessing.StandardScaler() | naive_bayes.GaussianNB(), **options)
-    train(model, [(x, "fraud" if y else "ok") for x, y in blobs(0, 200)])
+    train(model, [(x, "fraud" if y else "ok") for x, y in blobs(0, 400)])
+    train(model, [({"a": 1.0}, y or "ok")] * 8)  # as many as may be strays
     before = pickle.dumps(model)
     with pytest.raises(ValueError, match=message):
         model.learn_one({"a": 1.0}, y, **keywords)
@@ -233,8 +234,8 @@ def test_a_new_goal_replaces_the_old_and_keeps_the_model():
         model.mutate({"recall": 2})
     model.mutate({"model": {"desired_dist": {0: 3, 1: 1}}})
     assert (model.threshold, model.predict_proba_one({"a": 1.0})) == (0.1, proba)
-    with pytest.raises(AttributeError, match="cannot be changed"):
-        model.positive = 0
+    model.positive = 0
+    assert (model.predict_one({"a": 2.0, "b": 0.0}), model.miss_cost) == (0, 9)
 
 
 @each_goal
@@ -257,3 +258,33 @@ def test_behind_a_relay_the_threshold_is_for_the_stream_before_it():
             model.learn_one(x, y, rate=relay.rate(y))
     direct = train(ss.Thresholded(LR()), events)
     assert model.threshold == pytest.approx(direct.threshold, abs=0.08)
+
+
+@pytest.mark.parametrize("goal", ["recall", "alert_rate", "f_beta"])
+def test_a_slightly_different_number_moves_the_threshold_slightly(goal):
+    model = train(new(**{goal: 0.5}), blobs(0, 8_000))
+    probes = np.array([model.predict_proba_one(x)[1] for x, _ in blobs(1, 2_000)])
+    before = np.mean(probes > model.threshold)
+    setattr(model, goal, 0.48)
+    assert np.mean(probes > model.threshold) == pytest.approx(before, rel=0.3)
+
+
+def test_alerts_never_get_far_ahead_of_the_rate():
+    goal = AlertRate(0.01)
+    scores = np.append(np.random.default_rng(0).random(20_000) / 2, np.linspace(0.5, 1, 5_000))
+    ahead = np.cumsum([goal.decide(p, 1.0) - 0.01 for p in scores.tolist()])
+    assert 10 < ahead.max() <= 16
+
+
+@pytest.mark.parametrize("strays", [[3], range(3, 5_000, 1_000)])
+def test_a_stray_label_does_not_take_the_place_of_the_rare_class(strays):
+    events = [(x, "c" if i in strays else "ab"[y]) for i, (x, y) in enumerate(blobs(0, 5_000))]
+    model = ss.Thresholded(naive_bayes.GaussianNB(), alert_rate=0.05)
+    assert np.mean(decisions(model, events) == "b") == pytest.approx(0.05, rel=0.1)
+
+
+def test_a_young_models_first_misses_do_not_bring_a_flood_of_alerts():
+    goal = BestF(1)
+    for _ in range(5):
+        goal.learn(0.02, True, 1.0, 1.0)
+    assert not goal.decide(0.15, 1.0)

@@ -9,7 +9,7 @@ from river import ensemble, linear_model, naive_bayes, preprocessing, tree
 from sklearn import metrics
 
 import streamsample as ss
-from streamsample.service import Join, SharedModel, load, run
+from streamsample.service import Join, SharedModel, load, replace_model, run
 from tests.service import frauds
 from tests.service.helpers import HALF, fraud_model, logistic, payments
 from tests.streams import blobs
@@ -65,7 +65,7 @@ def test_decisions_that_were_not_published_leave_no_debt():
 def test_a_cost_goes_by_the_published_probability_when_half_the_frauds_come_too_late():
     model = ss.Thresholded(frauds.recipe_model(), miss_cost=20)
     scores, result, truth = served(model, frauds.half_too_late, days=120)
-    assert model.late_factor > 1.5
+    assert model.threshold < 1 / 21 / 1.5
     assert all(s.decision == (s.probabilities[1] > 1 / 21) for s in scores)
     assert result.quality.true_rate == pytest.approx(truth.mean(), rel=0.2)
 
@@ -182,3 +182,44 @@ def test_a_model_with_no_probabilities_has_no_log_loss():
     quality = published(Rule(), payments(500), classes=HALF)[1].quality
     assert (quality.log_loss, quality.mean_prediction) == (None, None)
     assert quality.recall > 0.5
+
+
+def lettered(shares, names="abc"):
+    return [(x, names[y]) for x, y in blobs(0, 2_000, shares)]
+
+
+@pytest.mark.parametrize(
+    ("positive", "classes", "message"),
+    [
+        ("B", "abc", "did you mean 'b'"),
+        ("d", "abc", "positive: label 'd'"),
+        (None, "abc", "name one to flag"),
+        ("B", None, "did you mean 'b'"),
+        (None, None, "name one to flag"),
+    ],
+)
+def test_a_positive_class_in_doubt_stops_the_run_and_nothing_is_lost(
+    positive, classes, message, checkpoint
+):
+    events, options = lettered((0.8, 0.15, 0.05)), {"classes": classes, "checkpoint": checkpoint}
+    with pytest.raises(ValueError, match=message):
+        wrong = ss.Thresholded(naive_bayes.GaussianNB(), positive=positive)
+        run(wrong, events, checkpoint_every=10, **options)
+    result = run(ss.Thresholded(naive_bayes.GaussianNB(), positive="b"), events, **options)
+    assert (result.learned, result.model.positive_class) == (len(events), "b")
+
+
+def test_labels_are_read_as_positive_spells_them():
+    model = ss.Thresholded(naive_bayes.GaussianNB(), positive=1)
+    assert published(model, lettered((0.9, 0.1), "01"))[1].quality.recall > 0.5
+
+
+def test_an_ensemble_that_would_drop_the_goal_is_refused():
+    with pytest.raises(ValueError, match="put it outside BaggingClassifier"):
+        SharedModel(ensemble.BaggingClassifier(ss.Thresholded(LR(), miss_cost=20), 2))
+
+
+def test_a_new_model_is_not_judged_by_the_old_ones_scores(checkpoint):
+    published(fraud_model(), payments(500), checkpoint=checkpoint)
+    replace_model(checkpoint, logistic())
+    assert str(load(checkpoint).quality()) == "no scores"

@@ -1,9 +1,8 @@
-"""The two ways to play a history to a model: as it is, or as the service would run it."""
+"""Plays a history to the service's own learner, with its checks, calibration and join."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from copy import copy
 from time import perf_counter
@@ -11,11 +10,9 @@ from typing import Any
 
 from streamsample._utils.warnings import warn
 from streamsample.core.labels import Label, list_labels
-from streamsample.evaluate.history import Message
+from streamsample.evaluate.history import Message, Truth
 from streamsample.evaluate.recording import Recording, Run
 from streamsample.evaluate.training import updates_of
-from streamsample.online.wrapper import is_thresholded
-from streamsample.service import scoring
 from streamsample.service.errors import BadEvent
 from streamsample.service.join import Join
 from streamsample.service.learner import Settings
@@ -23,43 +20,28 @@ from streamsample.service.opening import open_keeper
 from streamsample.service.records import DeadLetter
 
 
-class Direct:
-    """Asks the model itself, and teaches it directly."""
-
-    def __init__(self, model: Any, stack: ExitStack) -> None:
-        self._model = model
-        self._predict = scoring.predictor(model) if is_thresholded(model) else self._likeliest
-        self._learned: Counter[Label] = Counter()
-        updates = stack.enter_context(updates_of(model))
-        self._recording = Recording(lambda: updates(self._learned))
-
-    def predict(self, x: Any) -> None:
-        start = perf_counter()
-        decision, proba = self._predict(x)
-        self._recording.seconds += perf_counter() - start
-        self._recording.add(decision, proba)
-
-    def _likeliest(self, x: Any) -> scoring.Prediction:
-        try:
-            proba = self._model.predict_proba_one(x)
-        except NotImplementedError:
-            proba = {self._model.predict_one(x): 1.0}
-        return max(proba, key=proba.__getitem__, default=None), proba
-
-    def learn(self, x: Any, y: Label) -> None:
-        start = perf_counter()
-        self._model.learn_one(x, y)
-        self._recording.seconds += perf_counter() - start
-        self._learned[y] += 1
-
-    def finish(self, classes: Sequence[Label]) -> Run:
-        return self._recording.finish(classes)
+def backtest(
+    models: dict[str, Any],
+    history: Iterable[Message],
+    first: list[Message],
+    join: Join,
+    truth: Truth,
+) -> dict[str, Run]:
+    with ExitStack() as stack:
+        players = {name: Served(name, model, join, stack) for name, model in models.items()}
+        for player in players.values():
+            player.expect(list(truth.classes), first)
+        for message in history:
+            for player in players.values():
+                player.take(message)
+        return {name: player.finish() for name, player in players.items()}
 
 
 class Served:
-    """Gives the messages to the service's own learner, with its checks, calibration and join."""
+    """One model in a learner, and its recording."""
 
-    def __init__(self, model: Any, join: Join, stack: ExitStack) -> None:
+    def __init__(self, name: str, model: Any, join: Join, stack: ExitStack) -> None:
+        self._name = name
         self._keeper = open_keeper(model, None, Settings(join))
         self._learner = self._keeper.learner
         self._first_rejection = ""
@@ -70,7 +52,13 @@ class Served:
     def expect(self, labels: Sequence[Label], first: list[Message]) -> None:
         """Refuse labels that the model cannot learn, and look at the first batch as a loop does."""
         classes = self._learner.classes
-        self._classes = [classes.add(classes.find(label)) for label in labels]  # 1 for "true"
+        try:
+            self._classes = [classes.add(classes.find(label)) for label in labels]  # 1 for "true"
+        except BadEvent as error:
+            raise ValueError(f"{self._name}, as the service would run it: {error}") from None
+        default = self._learner.prior.default
+        if default is not None and default not in self._classes:
+            raise ValueError(f"default_label {default!r} is not among {list_labels(labels)}")
         if len(set(self._classes)) < len(labels):
             raise ValueError(f"the labels {list_labels(labels)} spell one class in two ways")
         self._learner.preview(list(first))
@@ -96,13 +84,17 @@ class Served:
         elif y is None:
             self._recording.add(None, {})
 
-    def report_rejections(self, name: str) -> None:
+    def finish(self) -> Run:
         counters = self._learner.counters
         if counters.rejected:
-            problem = f"{name}: {counters.rejected:,} rejected, first {self._first_rejection}"
+            problem = f"{self._name}: {counters.rejected:,} rejected, first {self._first_rejection}"
             if not counters.scored:
                 raise ValueError(problem)
             warn(problem, UserWarning)
-
-    def finish(self) -> Run:
+        if not self._learner.is_ready:
+            warn(
+                f"{self._name} never learned two classes, so it flagged nothing ({counters}); "
+                "does the join need a default_label, or a shorter max_age?",
+                UserWarning,
+            )
         return self._recording.finish(self._classes)
