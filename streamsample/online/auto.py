@@ -95,4 +95,4 @@ class AutoSampler(Calibrating):
         """The probability of each class in the real stream, or under `desired_dist` if given."""
         real = self._predict(x, kwargs)
         is_shifted = self.sampler.controller.target.shares is not None
-        return self._under_desired_mix(real) if is_shifted else real
+        return normalised(self._under_desired_mix(real)) if is_shifted else real

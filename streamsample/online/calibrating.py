@@ -10,7 +10,7 @@ from river import base
 from streamsample._utils.checks import check_number
 from streamsample.core.labels import SCALAR_TYPES, Label, as_label
 from streamsample.core.sampler import StreamSampler
-from streamsample.online.calibrator import Calibrator, Reading, normalised
+from streamsample.online.calibrator import Calibrator, Reading
 from streamsample.online.focused import FocusedUnderSampler
 from streamsample.online.last_scoring import LastScoring
 from streamsample.online.models import accepted, final_step, own_copy, with_minus_one
@@ -163,11 +163,11 @@ class Calibrating(Wrapper):
         return proba
 
     def _under_desired_mix(self, real: dict[Label, float]) -> dict[Label, float]:
-        prior = self._calibrator.prior
-        if len(prior) < 2:
+        """Not yet scaled to sum to 1."""
+        if len(self._calibrator.prior) < 2:
             return real
-        shares = self.sampler.shares
-        return normalised({c: p * shares.get(c, 0.0) / prior[c] for c, p in real.items()})
+        factors = self._calibrator.factors_to(self.sampler.controller.target)
+        return {label: p * factors[label] for label, p in real.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _LOOKED_UP}

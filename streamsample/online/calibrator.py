@@ -18,12 +18,15 @@ saves 4% of the loss on three classes:
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import inf
 from typing import Any
 
 from streamsample._utils.seeds import seeded_random
 from streamsample._utils.state import stored_as
 from streamsample.core.controller import Controller
 from streamsample.core.labels import Label
+from streamsample.core.stream_target import StreamTarget
+from streamsample.core.targets import multiplier_shares
 from streamsample.online.platt import Evidence, Platt, Proba
 from streamsample.online.priors import Priors, Trainings
 
@@ -77,6 +80,17 @@ class Calibrator:
             return {first: 1.0 - p, second: p}
         return normalised({c: platt.predict(reading[c]) for c, platt in self.by_class.items()})
 
+    def factors_to(self, target: StreamTarget) -> dict[Label, float]:
+        """Each class's desired share over its prior. A stray label is not desired."""
+        if self._factors is None or self._factors[0] is not target:
+            shares = target.shares
+            if shares is None:
+                labels = [self.priors.labels[column] for column in self.priors.pacers]
+                prior = {label: self.prior[label] for label in labels}
+                shares = multiplier_shares(prior, target.multiplier or inf)
+            self._factors = (target, {c: shares.get(c, 0.0) / p for c, p in self.prior.items()})
+        return self._factors[1]
+
     def refresh(self, stream: Controller, trainings: Trainings) -> None:
         """Bring the priors up to date. Early ones are soon stale, so those come more often."""
         gap = min(1 + self.n_scored // EARLY_REFRESH, round(REFRESH_EVERY * self.least_chance))
@@ -96,6 +110,7 @@ class Calibrator:
         self.prior: dict[Label, float] = {}
         self.chances: dict[Label, float] = {}
         self._ratios: list[dict[Label, float]] = []  # stream prior over training prior, by model
+        self._factors: tuple[StreamTarget, dict[Label, float]] | None = None
         if not labels:
             return
         prior = self.priors.of_stream()
@@ -125,7 +140,7 @@ class Calibrator:
         ]
 
     def __getstate__(self) -> dict[str, Any]:
-        derived = ("prior", "chances", "_ratios")
+        derived = ("prior", "chances", "_ratios", "_factors")
         return {name: value for name, value in vars(self).items() if name not in derived}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

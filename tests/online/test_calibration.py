@@ -279,3 +279,9 @@ def test_the_balanced_decision_is_the_real_probability_moved_to_the_desired_mix(
     for x, _ in events[:300]:
         decision, proba = model.predict_both_one(x)
         assert decision == max(proba, key=lambda y: proba[y] * desired[y] / prior[y])
+
+
+def test_a_stray_label_is_never_the_balanced_decision():
+    events = [(x, 2 if i in (100, 900) else y) for i, (x, y) in enumerate(blobs(0, 3_000))]
+    model = train(ss.Calibrated(naive_bayes.GaussianNB(), seed=1), events)
+    assert {model.predict_balanced_one(x) for x, _ in events} == {0, 1}
