@@ -6,7 +6,7 @@ from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 
 # What is left of the counts after each run. With 1, a class that has had one burst of 500 passes
-# for bursty over its next 500 single events, not 50.
+# for bursty over its next 500 single events, not 30.
 FADE = 7 / 8
 
 

@@ -42,6 +42,7 @@ SLACK = 6.0  # alerts
 # Positives to start from, with a precision and a recall of a half. With 1, a young model's misses
 # pull the threshold down and bring a flood of alerts, which costs 0.006 of F1.
 HEAD_START = 20.0
+OVERDUE = 20.0  # expected positives with none learned, which prompt labels all but never give
 MOST_SCORES = 100_000  # that are kept, however small the share
 SORTS = 16  # for each turnover of the scores
 
@@ -119,7 +120,7 @@ class Share(Goal):
         self.part_seen = 0.0  # of an event, from weights that are not whole
 
     def threshold(self, factor: float) -> float:
-        level = sigmoid(logit(self.share) + sinh(self.owed / SLACK))
+        level = sigmoid(logit(self.share) + sinh(self._debt() / SLACK))
         return self.cuts[round(level * (len(self.cuts) - 1))]
 
     def go_on_from(self, old: Self) -> None:
@@ -127,6 +128,9 @@ class Share(Goal):
         for p in old.recent[oldest:] + old.recent[:oldest]:
             self._count(p)
         self.owed = old.owed
+
+    def _debt(self) -> float:
+        return self.owed
 
     def _is_above(self, p: float) -> bool:
         threshold = self.threshold(1.0)
@@ -154,11 +158,26 @@ class Share(Goal):
 
 @stored_as("recall")
 class Recall(Share):
+    """Counts the positives that are learned. While none come, the quantile goes without the ledger.
+
+    Its debt would be stuck at a chance value, which doubles the error of the recall.
+    """
+
+    def __init__(self, share: float) -> None:
+        super().__init__(share)
+        self.n_expected = 0.0  # positives in the decisions since one was learned
+
+    def _debt(self) -> float:
+        return self.owed if self.n_expected < OVERDUE else 0.0
+
     def decide(self, p: float, factor: float) -> bool:
-        return self._is_above(p)
+        is_flagged = self._is_above(p)
+        self.n_expected += p
+        return is_flagged
 
     def learn(self, p: float, is_positive: bool, weight: float, factor: float) -> None:
         if is_positive:
+            self.n_expected = 0.0
             self._count_weighted(p, weight)
 
 

@@ -288,3 +288,10 @@ def test_a_young_models_first_misses_do_not_bring_a_flood_of_alerts():
     for _ in range(5):
         goal.learn(0.02, True, 1.0, 1.0)
     assert not goal.decide(0.15, 1.0)
+
+
+def test_while_no_labels_come_a_recall_is_not_held_to_a_chance_debt():
+    rng, goal = np.random.default_rng(0), Recall(0.8)
+    for p in [*rng.random(1_000), *[0.01] * 6]:  # the last few positives were missed
+        goal.learn(p, True, 1.0, 1.0)
+    assert np.mean([goal.decide(p, 1.0) for p in rng.random(5_000)]) == pytest.approx(0.8, abs=0.04)
