@@ -3,26 +3,36 @@
 from functools import partial
 from statistics import geometric_mean
 
+import streamsample as ss
 from benchmarks.measure import best_times, print_table
-from benchmarks.suites import quality
+from benchmarks.suites import decisions, quality
 
 PEERS = {
     "replay": "river over",
     "SMOTE": "river over",
-    "focused": "river under",
+    "focused": "river hard sampling",
     "Calibrated under": "river under",
-    "Calibrated focused": "river under",
+    "Calibrated focused": "river hard sampling",
+    "Thresholded focused": "river hard sampling",
     "AutoSampler": "river bagging, 5 models",
     "OOB, 5 models": "river bagging, 5 models",
     "UOB, 5 models": "river bagging, 5 models",
 }
 BARE = "no sampling"
+SAMPLERS = {
+    **decisions.SAMPLERS,
+    "Thresholded focused": lambda m, seed, even: ss.Thresholded(
+        ss.FocusedUnderSampler(m, seed=seed), alert_rate=0.02
+    ),
+}
 
 
 def predict_and_learn(name, model, events):
-    wrapped = quality.CONTENDERS[name](model(), 0, {0: 0.5, 1: 0.5})
+    wrapped = SAMPLERS[name](model(), 0, {0: 0.5, 1: 0.5})
+    decides = isinstance(wrapped, ss.Thresholded)
+    predict = wrapped.predict_both_one if decides else wrapped.predict_proba_one
     for x, y in events:
-        wrapped.predict_proba_one(x)
+        predict(x)
         wrapped.learn_one(x, y)
 
 
