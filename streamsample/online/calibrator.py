@@ -42,6 +42,8 @@ Reading = dict[Label, Evidence]
 class Calibrator:
     """The priors, a `Platt` for each class or for one of two, and what to score."""
 
+    _factors: tuple[StreamTarget, dict[Label, float]] | None  # the last from `factors_to`
+
     def __init__(self, n_models: int, least_chance: float, seed: int | None) -> None:
         self.n_models = n_models
         self.least_chance = least_chance
@@ -110,7 +112,7 @@ class Calibrator:
         self.prior: dict[Label, float] = {}
         self.chances: dict[Label, float] = {}
         self._ratios: list[dict[Label, float]] = []  # stream prior over training prior, by model
-        self._factors: tuple[StreamTarget, dict[Label, float]] | None = None
+        self._factors = None
         if not labels:
             return
         prior = self.priors.of_stream()
