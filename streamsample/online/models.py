@@ -95,8 +95,8 @@ def _answers_false_and_true(model: Any) -> bool:
 
 
 def with_minus_one(proba: Mapping[Label, float]) -> dict[Label, float]:
-    """A binary model's answer, for a stream whose labels are -1 and 1."""
-    return {-1: proba[False], 1: proba[True]}
+    """A binary model's answer, for a stream whose labels are -1 and 1. It may be so already."""
+    return {-1: 1.0 - proba[1], 1: proba[1]}
 
 
 def own_copy(x: Any) -> Any:
