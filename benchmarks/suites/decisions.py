@@ -17,7 +17,7 @@ from benchmarks.suites import late_labels, quality
 from benchmarks.suites.quality import BAYES, CONTENDERS, LOGISTIC, TREE
 from streamsample.evaluate import compare
 
-TUNED_ON = ["mammography", "creditcard_10k", "jit_camel", "insurance_fraud", "pulsars"]
+HELD_OUT = ["annthyroid", "cover", "bank_marketing", "police_stops", "shoppers"]
 SEVERAL_CLASSES = ["satimage_multiclass", "multi_birdstrikes", "multi_kdd"]
 HALVES = ["tuned on", "held out", "all"]
 EVEN = {0: 0.5, 1: 0.5}
@@ -45,7 +45,7 @@ def by_pair(measure, streams, models, seeds):
 
 
 def halves(values, streams, summary=np.mean, form=".3f"):
-    is_tuned = np.array([name in TUNED_ON for name in streams])
+    is_tuned = np.array([name not in HELD_OUT for name in streams])
     parts = (values[is_tuned], values[~is_tuned], values)
     return [format(summary(part), form) if part.size else "" for part in parts]
 
@@ -127,9 +127,10 @@ def cost(way, *job):
     return (of_no_alerts + of_an_alert @ flagged) / best
 
 
-def alert_error(rate, delay, *job):
+def alert_error(rate, delay, events, *job):
     """From the first label on, as a model that has learned nothing may have no answer."""
-    return abs(decided({"alert_rate": rate}, *job, delay)[1][delay:].mean() / rate - 1)
+    delay = min(delay, len(events) // 2)
+    return abs(decided({"alert_rate": rate}, events, *job, delay)[1][delay:].mean() / rate - 1)
 
 
 def recall_error(recall, *job):
