@@ -29,10 +29,16 @@ _TOO_DEEP = f"nested more than {MAX_DEPTH} deep"
 _NOT_FINITE = re.compile(rb"[:,\[]\s*-?(NaN|Infinity)\b")
 
 
-def decode(message: bytes, loads: Callable[[bytes], Any] = _loads) -> Any:
-    """The JSON value in a message, or `BLANK`."""
+def check_size(message: bytes) -> None:
     if len(message) > MAX_BYTES:
         raise BadEvent(f"longer than {MAX_BYTES:,} bytes")
+
+
+def decode(message: bytes | str, loads: Callable[[bytes], Any] = _loads) -> Any:
+    """The JSON value in a message, or `BLANK`."""
+    if isinstance(message, str):
+        message = message.encode(errors="surrogatepass")
+    check_size(message)
     message = message.removeprefix(BOM_UTF8)
     try:
         return loads(message)
@@ -41,6 +47,8 @@ def decode(message: bytes, loads: Callable[[bytes], Any] = _loads) -> Any:
     except (msgspec.DecodeError, UnicodeError) as error:
         if not message.strip():
             return BLANK
+        if message.startswith(b"\0\0"):  # the magic byte, and the first of a schema id
+            raise BadEvent("not JSON; Kafka needs a deserializer if it has a schema id") from None
         if _NOT_FINITE.search(message):
             raise BadEvent("holds NaN or infinity") from None
         raise BadEvent(f"not a JSON object on one line of UTF-8: {error}") from None
@@ -114,8 +122,10 @@ class EventReader:
 
     def _split(self, message: Any, value: Any) -> tuple[Any, Any] | None:
         """Features that are ours to change, and the label, from all but a plain JSON object."""
+        if isinstance(message, BadEvent):  # its source could not decode it
+            raise message
         if isinstance(message, str):
-            value = decode(message.encode(errors="surrogatepass"))
+            value = decode(message)
         elif type(message) is not bytes:
             value = message
         elif value is BLANK:

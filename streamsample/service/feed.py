@@ -12,6 +12,7 @@ from streamsample.service.keeper import Keeper
 from streamsample.service.label_field import LabelField
 from streamsample.service.quality import Quality
 from streamsample.service.records import Correction, Counters, DeadLetter, Score
+from streamsample.service.streams import Lag
 
 Take = Callable[[Any, Any, Any, float | None, float, bool], Score | None]
 
@@ -124,6 +125,9 @@ class Feed:
         """As `Learner.learn_all`. Other threads must not wait for a whole batch."""
         may_hurry = self._is_alone and self.has_had_a_label
         return self._learner.learn_all(events) if may_hurry else None
+
+    def note_lag(self, lag: Lag) -> None:
+        self._keeper.lag = lag
 
     def count_rejection(self) -> None:
         with self._lock:

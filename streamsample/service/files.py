@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from streamsample.service.events import EventReader
 from streamsample.service.line_reader import LineReader
 from streamsample.service.line_writer import LineWriter
 from streamsample.service.store.checkpoint import FilePath
@@ -40,7 +41,7 @@ class JsonLines(Stream):
     def __repr__(self) -> str:
         return f"JsonLines({str(self.path)!r})"
 
-    def _reader(self, position: Any, in_order: bool) -> Reader:
+    def _reader(self, position: Any, events: EventReader) -> Reader:
         return LineReader(self.path, position, self.follow, self.allow_gaps)
 
     def _writer(self) -> Writer:

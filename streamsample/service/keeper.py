@@ -11,6 +11,7 @@ from streamsample.service.errors import CheckpointError
 from streamsample.service.learner import Learner
 from streamsample.service.store.checkpoint import Checkpoint, State
 from streamsample.service.store.database import Database
+from streamsample.service.streams import Lag
 
 log = logging.getLogger(__package__)
 
@@ -38,6 +39,7 @@ class Keeper:
         self.notes = notes
         self.is_claimed = False  # by a loop that runs or has failed, so the saved position is old
         self.checkpoint = database if isinstance(database, Checkpoint) else None
+        self.lag: Lag = {}  # of the loop that feeds the learner
         self._database = database
         self._guard = Guard(learner)
         self._saving = threading.Lock()  # keeps an older state from replacing a newer one

@@ -50,6 +50,7 @@ class Loop:
             except Exception:
                 self._finish()  # what came before the source's failure is good
                 raise
+            self.feed.note_lag(self.reader.lag)
             if batch is None:
                 self.feed.finish()
                 self._publish_news()
@@ -91,7 +92,7 @@ class Loop:
         for index, error in refused.items():
             if index and index - 1 not in refused:
                 self.rejections.note_event()
-            self._reject(error, batch.where(index), messages[index])
+            self._reject(error, batch, index, messages[index])
         if len(events) - 1 not in refused:
             self.rejections.note_event()
         return True
@@ -120,7 +121,7 @@ class Loop:
                     time = times[index]
                 score = take(x, y, id, time, read_rate(rates[index]) if rates else 1.0, scored)
             except BadEvent as error:
-                self._reject(error, batch.where(index), message)
+                self._reject(error, batch, index, message)
                 follows_an_event = False
                 continue
             if y is not None and id is not None:
@@ -139,17 +140,18 @@ class Loop:
     def _read_ahead(self, batch: Batch) -> list[Event | BadEvent | None] | None:
         """Read a batch at once if that is quicker, or to show the model the first as a whole."""
         is_quicker = self.events.is_plain and isinstance(batch.messages, list)
-        if not (is_quicker or (batch.is_at_hand and not self.has_begun)):
+        if not (batch.events or is_quicker or (batch.is_at_hand and not self.has_begun)):
             return None
         batch.messages = list(batch.messages)
-        results = self.events.read_all(batch.messages)
+        results = batch.events or self.events.read_all(batch.messages)
         if not self.has_begun:
             self.feed.preview([result for result in results if isinstance(result, tuple)])
         return results
 
-    def _reject(self, error: BadEvent, position: str, message: Any) -> None:
+    def _reject(self, error: BadEvent, batch: Batch, index: int, message: Any) -> None:
         self.feed.count_rejection()
-        self.rejections.report(error, position, message)
+        original = batch.original(index) if batch.original else message
+        self.rejections.report(error, batch.where(index), original)
         if isinstance(error, BadLabel) and self.events.id and not self.feed.has_had_a_label:
             self.rejections.doubt_the_label_field()
 
@@ -187,6 +189,7 @@ class Loop:
         self._flush()  # first, so that a crash repeats output and never loses it
         self.rejections.check_labels()
         self.feed.save(self.reader.position)
+        self.reader.note_saved()
         log.info("So far: %s", self.feed.counters)
         if self.sinks.scores:
             log.info("Recently, %s", self.feed.quality)

@@ -72,6 +72,10 @@ class Rejections:
         """Whether the set-up may be wrong. The rejected messages are not done with, if so."""
         return bool(self.in_a_row or self._bad_labels)
 
+    def are_settled(self, is_idle: bool) -> bool:
+        """Whether a relay may commit past them: not in the midst of what may be a wrong set-up."""
+        return not self.in_a_row or (is_idle and self._has_taken_an_event)
+
     @property
     def are_all(self) -> bool:
         """Whether every message of this run has been rejected."""

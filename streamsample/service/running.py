@@ -138,7 +138,7 @@ def run(
             feed.skip_calibration()  # nobody will ever ask it for a score
         stopper = stack.enter_context(Stop(stop))
         if isinstance(source, Stream):
-            reader = source._reader(feed.position, in_order=id is not None)
+            reader = source._reader(feed.position, events)
         else:
             reader = ItemReader(source, feed.position, stopper)
         stack.callback(reader.close)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
 
+from streamsample.service.errors import BadEvent
+from streamsample.service.events import Event, EventReader
 from streamsample.service.records import Record
 
 BATCH = 1_000  # the most messages that are read at once
@@ -24,9 +27,17 @@ class Batch:
     is_at_hand: bool = True  # so that it can be read ahead, with no wait for a live source
     rates: Sequence[bytes | None] | None = None  # a relay's header, unread
     times: Sequence[float] | None = None
+    original: Callable[[int], Any] | None = None  # of a message that its source has decoded
+    events: list[Event | BadEvent | None] | None = None  # if the source has had to read them
+
+
+Lag = Mapping[tuple[str, int], int]
+"""The messages that are not read yet, by topic and partition."""
 
 
 class Reader(ABC):
+    lag: Lag = MappingProxyType({})  # replaced and never changed, as other threads look at it
+
     @abstractmethod
     def read(self, most: int) -> Batch | None:
         """The next messages, none after a short wait, or None at the end."""
@@ -34,6 +45,9 @@ class Reader(ABC):
     @abstractmethod
     def position(self) -> Any:
         """Plain data from which a new reader goes on after the last batch."""
+
+    def note_saved(self) -> None:  # noqa: B027
+        """The position has been saved."""
 
     def close(self) -> None:  # noqa: B027
         pass
@@ -58,8 +72,8 @@ class Stream(ABC):
     _kind: str  # names its position in a checkpoint
 
     @abstractmethod
-    def _reader(self, position: Any, in_order: bool) -> Reader:
-        """`in_order` asks for messages by time, if the stream has several parts."""
+    def _reader(self, position: Any, events: EventReader) -> Reader:
+        """If `events` have ids, a stream of several parts must give its messages by time."""
 
     @abstractmethod
     def _writer(self) -> Writer: ...

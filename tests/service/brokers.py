@@ -1,4 +1,4 @@
-"""The Kafka cluster of the tests: librdkafka's mock on loopback, unless the user names one."""
+"""A Kafka cluster as the tests use it: librdkafka's mock on loopback, unless given another."""
 
 import json
 import uuid
@@ -7,39 +7,83 @@ from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from streamsample.service import Kafka
+from tests.service.helpers import wait_until
+from tests.service.mock_cluster import MockCluster
 
 PARTITIONS = 4  # of a topic that the mock creates
 
 
+def group(**settings):
+    """The mock lets a member of the newer protocol in at once, and one of the classic in 3 s."""
+    return {"group.id": uuid.uuid4().hex, "group.protocol": "consumer", **settings}
+
+
+def numbered(numbers):
+    return [{"n": n, "y": n % 2} for n in numbers]
+
+
+def learned(result):
+    return sorted(x["n"] for x, _ in result.model.examples)
+
+
 class Broker:
     def __init__(self, config=None):
-        self._mock = None if config else Producer({"test.mock.num.brokers": 1, "log_level": 0})
-        if self._mock is not None:
-            [broker] = self._mock.list_topics(timeout=10).brokers.values()
-            config = {"bootstrap.servers": f"{broker.host}:{broker.port}"}
-        self.config = {**config, "log_level": 0}
-        self._producer = Producer({**self.config, "linger.ms": 1})
-        self._topics = []
+        self.mock = None if config else MockCluster()
+        self.config = {**(config or {"bootstrap.servers": self.mock.address}), "log_level": 0}
+        self._own_config = {**self.config, "allow.auto.create.topics": bool(self.mock)}
+        self.admin = None if self.mock else AdminClient(self._own_config)
+        self.reconnect()
+        self._topics = set()
 
-    def topic(self):
-        self._topics.append(name := f"streamsample-test-{uuid.uuid4().hex}")
-        if self._mock is None:
-            admin = AdminClient(self.config)
-            admin.create_topics([NewTopic(name, PARTITIONS)])[name].result()
-        self._producer.list_topics(name, timeout=10)
+    def topic(self, name=None, settings=()):
+        name = name or f"streamsample-test-{uuid.uuid4().hex}"
+        self._topics.add(name)
+        if self.admin is None:
+            self._producer.list_topics(name, timeout=10)
+        else:
+            topic = NewTopic(name, PARTITIONS, config=dict(settings))
+            self.admin.create_topics([topic])[name].result()
+            wait_until(lambda: self.partitions(name))
         return name
+
+    def partitions(self, topic):
+        return list(self.admin.list_topics(topic, timeout=10).topics[topic].partitions)
+
+    def make_anew(self, topic):
+        self.admin.delete_topics([topic])[topic].result()
+        wait_until(lambda: not self.partitions(topic))
+        self.topic(topic)
+        self.reconnect()
+
+    def reconnect(self):
+        """So that the next `send` knows the topics as they are now."""
+        self._producer = Producer({**self._own_config, "linger.ms": 1})
+
+    def transaction(self):
+        producer = Producer({**self.config, "transactional.id": uuid.uuid4().hex})
+        producer.init_transactions(60)
+        producer.begin_transaction()
+        return producer
+
+    def committed(self, topic, settings):
+        """The sum of a group's offsets."""
+        consumer = Consumer({**self.config, "group.id": settings["group.id"]})
+        answers = consumer.committed([TopicPartition(topic, n) for n in range(PARTITIONS)], 30)
+        consumer.close()
+        return sum(max(answer.offset, 0) for answer in answers)
 
     def kafka(self, topics, settings=(), **options):
         config = {**self.config, "fetch.wait.max.ms": 10, **dict(settings)}
         return Kafka(topics, config, **{"follow": False, **options})
 
-    def send(self, topic, events, **parts):
+    def send(self, topic, events, producer=None, **parts):
         """Spread events over the partitions. A part may be a function of the event's index."""
+        producer = self._producer if producer is None else producer
         for i, event in enumerate(events):
             given = {name: part(i) if callable(part) else part for name, part in parts.items()}
             value = json.dumps(event).encode() if isinstance(event, dict) else event
-            self._producer.produce(topic, value, **{"partition": i % PARTITIONS, **given})
-        assert self._producer.flush(30) == 0
+            producer.produce(topic, value, **{"partition": i % PARTITIONS, **given})
+        assert producer.flush(30) == 0
 
     def overfill(self, topic):
         """Push the start of partition 0 past retention: the mock keeps about 5 MiB."""
@@ -62,10 +106,9 @@ class Broker:
         return messages
 
     def close(self):
-        self._producer.close()
-        if self._mock is not None:
-            self._mock.close()
+        self._producer = None
+        if self.mock:
+            self.mock.close()
         elif self._topics:
-            admin = AdminClient(self.config)
-            for deletion in admin.delete_topics(self._topics).values():
+            for deletion in self.admin.delete_topics(list(self._topics)).values():
                 deletion.result()

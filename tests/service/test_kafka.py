@@ -1,22 +1,16 @@
 import json
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 
 from streamsample.service import DeliveryError, Join, Kafka, SharedModel, SourceError, load, run
-from streamsample.service.kafka import reader
-from streamsample.service.kafka.client import RATE_HEADER
+from streamsample.service.kafka import merging
+from streamsample.service.kafka.messages import RATE_HEADER
+from tests.service.brokers import group, learned, numbered
 from tests.service.helpers import Recorder, fraud_model, payments, wait_until
-
-
-def numbered(numbers):
-    return [{"n": n, "y": n % 2} for n in numbers]
-
-
-def learned(result):
-    return sorted(x["n"] for x, _ in result.model.examples)
 
 
 def test_there_is_no_default_address_and_no_password_in_the_repr():
@@ -45,13 +39,58 @@ def test_offsets_come_from_the_checkpoint_and_a_topic_may_be_added(broker, check
     assert learned(result) == list(range(99))
 
 
-def test_latest_skips_the_past_only_on_the_first_run(broker, checkpoint):
+@pytest.mark.parametrize("word", ["latest", "LATEST", "end"])
+def test_latest_skips_the_past_only_on_the_first_run(word, broker, checkpoint):
     topic = broker.topic()
-    source = broker.kafka(topic, {"auto.offset.reset": "latest"})
+    source = broker.kafka(topic, {"auto.offset.reset": word})
     for numbers in (range(10), range(10, 20)):
         broker.send(topic, numbered(numbers))
         result = run(Recorder(), source, checkpoint=checkpoint)
     assert learned(result) == list(range(10, 20))
+
+
+def test_a_misspelt_start_is_refused():
+    with pytest.raises(ValueError, match=r"auto\.offset\.reset .* 'lastest'"):
+        Kafka("events", {"bootstrap.servers": "b", "auto.offset.reset": "lastest"})
+
+
+def test_the_group_follows_the_checkpoint_and_never_leads_it(broker, checkpoint, tmp_path):
+    topic, settings = broker.topic(), group()
+    broker.send(topic, numbered(range(100)))
+    source, seen = broker.kafka(topic, settings), []
+
+    def look(event):
+        if checkpoint.exists() and event["n"] % 20 == 0:
+            seen.append((broker.committed(topic, settings), load(checkpoint).counters.learned))
+        return event
+
+    run(Recorder(), source, checkpoint=checkpoint, checkpoint_every=10, parse=look)
+    assert all(committed <= saved for committed, saved in seen)
+    assert 0 < seen[-1][0] < broker.committed(topic, settings) == 100
+    assert run(Recorder(), source, checkpoint=tmp_path / "another").learned == 100
+
+
+def test_without_a_group_id_nothing_is_committed(broker, checkpoint):
+    topic = broker.topic()
+    broker.send(topic, numbered(range(10)))
+    run(Recorder(), broker.kafka(topic), checkpoint=checkpoint)
+    assert broker.committed(topic, {"group.id": "streamsample"}) == 0
+
+
+def test_a_misspelt_sink_is_said(broker, caplog):
+    name = f"streamsample-test-{uuid.uuid4().hex}"
+    with pytest.raises(DeliveryError, match=f"'{name}': it does not exist"):
+        sink = broker.kafka(name, {"allow.auto.create.topics": False})
+        run(Recorder(), payments(3), scores=sink)
+    run(Recorder(), payments(3), scores=broker.kafka(name))
+    assert f"'{name}' did not exist" in caplog.text
+    assert len(broker.read(name)) == 3
+
+
+def test_a_sink_may_do_without_idempotence(broker):
+    topic = broker.topic()
+    run(Recorder(), payments(3), scores=broker.kafka(topic, {"acks": 1}))
+    assert len(broker.read(topic)) == 3
 
 
 def test_scores_and_dead_letters_go_to_topics(broker):
@@ -75,14 +114,14 @@ def test_a_full_producer_queue_is_waited_for(broker):
 
 
 def test_while_catching_up_no_event_is_defaulted_whose_label_is_unread(broker, monkeypatch):
-    held, hold = [], reader.MergingReader._hold
+    held, hold = [], merging.MergingReader._hold
 
     def watch(self, messages):
         hold(self, messages)
-        held.append(sum(len(lane.messages) for lane in self._lanes.values()))
+        held.append(sum(map(len, self._lanes.values())))
 
-    monkeypatch.setattr(reader.MergingReader, "_hold", watch)
-    monkeypatch.setattr(reader, "MOST_HELD", 8 * 1_000 * reader.OVERHEAD)
+    monkeypatch.setattr(merging.MergingReader, "_hold", watch)
+    monkeypatch.setattr(merging, "MOST_HELD", 8 * 1_000 * merging.OVERHEAD)
     events, labels, frauds = broker.topic(), broker.topic(), range(0, 12_000, 10)
     messages = [{"id": n, "n": n} for n in range(12_000)]
     broker.send(events, messages, timestamp=lambda n: 1 + 1_000 * n)
@@ -110,6 +149,50 @@ def test_one_wrong_timestamp_neither_holds_up_its_partition_nor_moves_the_clock(
     assert 1_930 < result.learned < 1_945
 
 
+HOUR = 3_600
+FRAUDS = list(range(0, 2_000, 10))
+
+
+def backfill():
+    """Payments an hour apart, and for one in ten a label five hours later."""
+    events = [{"id": n, "n": n, "at": 1.6e9 + n * HOUR} for n in range(2_000)]
+    return events, [{"id": n, "y": 1, "at": 1.6e9 + (n + 5) * HOUR} for n in FRAUDS]
+
+
+def frauds_learned(source):
+    join = Join(timedelta(hours=48), default_label=0)
+    result = run(Recorder(), source, id="id", time="at", join=join)
+    assert result.counters.late_labels == result.counters.expired_labels == 0
+    return [x["n"] for x, y in result.model.examples if y]
+
+
+@pytest.mark.parametrize("labels_first", [False, True])
+def test_a_backfill_is_merged_by_the_times_of_its_events(labels_first, broker):
+    topics, (events, labels) = [broker.topic(), broker.topic()], backfill()
+    labels[:0] = [b"junk", None] * 8
+    labels[60:60] = [b"junk"] * 8
+    del labels[100]["at"]
+    labels[120]["at"] = 1.7e9
+    broker.send(topics[0], events, timestamp=2_000)
+    broker.send(topics[1], labels, timestamp=1_000 if labels_first else 3_000)
+    assert frauds_learned(broker.kafka(topics))[:195] == FRAUDS[:195]
+
+
+def test_labels_with_no_time_go_by_kafkas_timestamps(broker):
+    topics, (events, labels) = [broker.topic(), broker.topic()], backfill()
+    broker.send(topics[0], events, timestamp=lambda n: 1 + n)
+    undated = [{"id": label["id"], "y": 1} for label in labels]
+    broker.send(topics[1], undated, timestamp=lambda i: 6 + FRAUDS[i])
+    assert frauds_learned(broker.kafka(topics))[:195] == FRAUDS[:195]
+
+
+def test_parse_gets_each_message_once_and_in_order(broker):
+    topic, order = broker.topic(), []
+    broker.send(topic, [{"id": n, "n": n} for n in range(500)], timestamp=lambda n: 1 + n)
+    run(Recorder(), broker.kafka(topic), id="id", parse=lambda event: order.append(event["n"]))
+    assert order == list(range(500))
+
+
 def test_a_client_error_while_merging_skips_no_message(broker, checkpoint, monkeypatch):
     def fail_once_there_are_messages(self):
         if any(self._connection.fetched.values()):
@@ -118,7 +201,7 @@ def test_a_client_error_while_merging_skips_no_message(broker, checkpoint, monke
     topic = broker.topic()
     broker.send(topic, [{"id": n, "n": n, "y": 0} for n in range(1_500)], partition=0)
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="cannot pause"):
-        patch.setattr(reader.MergingReader, "_throttle", fail_once_there_are_messages)
+        patch.setattr(merging.MergingReader, "_throttle", fail_once_there_are_messages)
         run(Recorder(), broker.kafka(topic), id="id", checkpoint=checkpoint)
     result = run(Recorder(), broker.kafka(topic), id="id", checkpoint=checkpoint)
     assert learned(result) == list(range(1_500))
@@ -170,7 +253,7 @@ def test_a_broker_that_goes_away_ends_the_run_with_all_saved(own_mock, checkpoin
         job = pool.submit(run, shared, source)
         wait_until(lambda: shared.counters.learned == 40)
         own_mock.close()
-        with pytest.raises(SourceError, match="does not answer"):
+        with pytest.raises(SourceError, match=r"cannot reach .* after 1\.5 s"):
             job.result(60)
         assert load(checkpoint).counters.learned == 40
 

@@ -1,7 +1,4 @@
 import json
-import os
-import time
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 from unittest.mock import Mock
@@ -17,23 +14,17 @@ from streamsample.service import (
     relay,
     run,
 )
-from streamsample.service.kafka.client import RATE_HEADER
 from streamsample.service.kafka.group import Membership
+from streamsample.service.kafka.messages import RATE_HEADER
+from tests.service.brokers import group
 from tests.service.helpers import (
     HALF,
     Recorder,
     fraud_model,
     logistic,
     payments,
-    processes,
-    start,
     wait_until,
 )
-
-
-def group(**settings):
-    """The mock lets a member of the newer protocol in at once, and one of the classic in 3 s."""
-    return {"group.id": uuid.uuid4().hex, "group.protocol": "consumer", **settings}
 
 
 def under(seed=1):
@@ -124,10 +115,9 @@ def test_wrong_arguments(broker):
 def test_nothing_is_committed_that_was_not_delivered(broker, own_mock):
     topic = broker.topic()
     broker.send(topic, payments(200))
-    source, gone = broker.kafka(topic, group()), own_mock.kafka(own_mock.topic(), timeout=0.5)
-    own_mock.close()
-    with pytest.raises(DeliveryError):
-        relay(under(), source, gone)
+    source, sink = broker.kafka(topic, group()), own_mock.kafka(own_mock.topic(), timeout=1)
+    with pytest.raises(DeliveryError, match="timed out"):
+        relay(under(), source, sink, parse=lambda event: own_mock.close() or event)
     assert relay(under(), source, broker.kafka(broker.topic())).seen == 200
 
 
@@ -153,52 +143,19 @@ def test_a_relay_whose_broker_goes_away_stops(own_mock):
 
 
 def test_a_worker_commits_nothing_for_a_partition_that_it_has_lost():
-    connection = Mock(fetched={("t", 0): 5, ("t", 1): 7}, as_list=dict)
-    membership = Membership(connection, {}, flush=lambda: None)
+    connection = Mock(fetched={("t", 0): 5, ("t", 1): 7}, ids={})
+    connection.consumer.commit.return_value = []
+    connection.settings.timeout = 1
+    membership = Membership(connection, flush=lambda: None)
     on_lost = connection.consumer.subscribe.call_args.kwargs["on_lost"]
     on_lost(connection.consumer, [TopicPartition("t", 0)])
     membership.mark_done()
     membership.commit()
-    assert connection.consumer.commit.call_args.kwargs["offsets"] == {("t", 1): 7}
+    assert connection.as_list.call_args.args[0] == {("t", 1): 7}
 
 
-def work(source, sink, seed, seen):
-    def count(event):
-        seen.value += 1
-        return event
-
-    relay(under(seed), source, sink, parse=count)
-
-
-def test_with_a_worker_killed_and_one_joining_no_rare_event_is_lost(broker):
-    topic, output, events = broker.topic(), broker.topic(), []
-    # A real broker's shortest session is 6 s. The mock's must outlast its 3 s wait for members.
-    session = 6_000 if "STREAMSAMPLE_TEST_KAFKA" in os.environ else 3_500
-    settings = {"session.timeout.ms": session, "heartbeat.interval.ms": 300}
-    settings = group(**settings, **{"group.protocol": "classic"})
-    source, sink = broker.kafka(topic, settings, follow=True), broker.kafka(output)
-    seen = [processes.Value("i", lock=False) for _ in range(3)]
-    workers = [start(work, source, sink, seed, seen[seed]) for seed in (0, 1)]
-
-    def keep_sending_until(condition):
-        while not condition():
-            assert len(events) < 200_000
-            first, more = len(events), payments(400, seed=len(events))
-            broker.send(topic, more, key=lambda i, first=first: str(first + i))
-            events.extend(more)
-            time.sleep(0.1)
-
-    try:
-        keep_sending_until(lambda: min(seen[0].value, seen[1].value) > 8_000)
-        workers[0].kill()
-        workers.append(start(work, source, sink, 2, seen[2]))
-        keep_sending_until(lambda: seen[2].value > 0)
-        rare = {i for i, event in enumerate(events) if event["y"]}
-        wait_until(lambda: rare <= {int(message.key()) for message in broker.read(output)})
-    finally:
-        for worker in workers:
-            worker.terminate()
-            worker.join(60)
-    assert [worker.exitcode for worker in workers[1:]] == [0, 0]
-    labels = [json.loads(message.value())["y"] for message in broker.read(output)]
-    assert fmean(labels) == pytest.approx(0.5, abs=0.02)
+def test_settings_are_read_in_any_case(broker):
+    topic, sink = broker.topic(), broker.kafka(broker.topic())
+    settings = group(**{"group.protocol": "CONSUMER", "auto.offset.reset": "Earliest"})
+    broker.send(topic, payments(20))
+    assert relay(under(), broker.kafka(topic, settings), sink).seen == 20

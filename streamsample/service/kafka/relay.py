@@ -14,8 +14,11 @@ from streamsample.core.sampler import StreamSampler
 from streamsample.service.classes import Classes
 from streamsample.service.errors import BadEvent
 from streamsample.service.events import BLANK, EventReader, Parse, decode, read_rate
-from streamsample.service.kafka.client import RATE_HEADER, log, rate_header, where
+from streamsample.service.kafka.formats import Decoder
+from streamsample.service.kafka.forwarder import Copy, Forwarder
 from streamsample.service.kafka.group import Membership
+from streamsample.service.kafka.messages import RATE_HEADER, rate_header, where
+from streamsample.service.kafka.settings import log
 from streamsample.service.kafka.topics import Kafka
 from streamsample.service.kafka.writer import TopicWriter
 from streamsample.service.rejections import MAX_REJECTIONS, Rejections
@@ -33,7 +36,7 @@ class RelayResult:
     Attributes
     ----------
     seen, kept, rejected
-        Good events read, messages written for them, and bad events.
+        Good events read, messages written for them, and dead letters.
     """
 
     seen: int
@@ -63,11 +66,12 @@ def relay(
     sampler
         This worker's `StreamSampler`.
     source
-        Its config needs a ``group.id``, the same for all workers.
+        Its config needs a ``group.id``, the same for all workers. Its deserializer only serves to
+        find the label.
     sink
-        The topic for the events that are kept.
+        The topic for the events that are kept. One that it refuses is a dead letter.
     label, parse, dead_letters, max_rejections, stop
-        As for `run`. The relay checks the JSON and the label; the learner checks the features.
+        As for `run`. The relay checks only the label; the learner checks the features.
     """
     if not isinstance(sampler, StreamSampler):
         raise TypeError(f"sampler must be a StreamSampler, got {sampler!r:.80}")
@@ -82,75 +86,91 @@ def relay(
         output, letters = (open_sink(place, source, stack) for place in (sink, dead_letters))
         assert isinstance(output, TopicWriter)
         rejections = Rejections(letters, max_rejections)
-        worker = Worker(sampler, EventReader(label, parse=parse), output, rejections)
+        refusals = Rejections(letters, max_rejections)
+        forwarder = Forwarder(output, refusals)
+        worker = Worker(sampler, EventReader(label, parse=parse), forwarder, rejections)
 
         def flush() -> None:
-            for writer in filter(None, (output, letters)):
-                writer.flush()
+            forwarder.flush()
+            if letters:
+                letters.flush()
 
-        connection = source._connect()
+        connection = source._connect(needs_group=True)
         stack.callback(connection.consumer.close)
-        group = Membership(connection, source.config, flush)
+        group = Membership(connection, flush)
         stack.callback(group.abandon)
-        committed_at = monotonic()
-        while not stopper.requested:
-            messages = connection.fetch(BATCH)
-            worker.handle(messages)
-            if not rejections.in_a_row or (not messages and sampler.seen.total() > seen):
-                group.mark_done()  # but not in the midst of what may be a wrong set-up
-            may_be_done = not source.follow and (not messages or group.did_all_alone())
-            if may_be_done or monotonic() > committed_at + COMMIT_INTERVAL:
-                group.commit()
-                committed_at = monotonic()
-            if may_be_done and group.is_done():
-                break
-        group.commit()
-        flush()
-    result = RelayResult(sampler.seen.total() - seen, sampler.kept.total() - kept, worker.rejected)
+        _relay_until_done(group, source._decoder(), worker, source.follow, stopper)
+    result = RelayResult(
+        sampler.seen.total() - seen,
+        sampler.kept.total() - kept - forwarder.lost_copies,
+        rejections.count + refusals.count,
+    )
     log.info("The relay has stopped: %s", result)
     return result
 
 
+def _relay_until_done(
+    group: Membership, decoder: Decoder, worker: Worker, follow: bool, stop: Stop
+) -> None:
+    committed_at = monotonic()
+    undecoded: list[Any] = []  # while the schema registry is down
+    while not stop.requested:
+        messages = undecoded or group.fetch(BATCH)
+        values = decoder.decode_all(messages)
+        undecoded = messages if values is None else []
+        if values is not None:
+            worker.handle(messages, values)
+            if worker.rejections.are_settled(is_idle=not messages):
+                group.mark_done()
+        may_be_done = not (follow or undecoded) and (not messages or group.did_all_alone())
+        if may_be_done or monotonic() > committed_at + COMMIT_INTERVAL:
+            group.commit()
+            committed_at = monotonic()
+        if may_be_done and group.is_done():
+            break
+    group.commit()
+
+
 class Worker:
     def __init__(
-        self, sampler: StreamSampler, events: EventReader, sink: TopicWriter, rejections: Rejections
+        self, sampler: StreamSampler, events: EventReader, sink: Forwarder, rejections: Rejections
     ) -> None:
         self._sampler = sampler
         self._events = events
         self._sink = sink
-        self._rejections = rejections
+        self.rejections = rejections
         self._classes = Classes(sampler)
-        self.rejected = 0
         # Most events are dropped, so only their label is decoded.
         only_label = msgspec.defstruct("Event", [("y", Any, None)], rename={"y": events.label})
         self._loads = msgspec.json.Decoder(only_label).decode
 
-    def handle(self, messages: list[Any]) -> None:
+    def handle(self, messages: list[Any], values: list[Any]) -> None:
         draw = self._sampler.draw
         known = self._classes.known
-        rejections = self._rejections
-        for message in messages:
-            value = message.value()
-            if value is None:  # a tombstone has no label, and its deletion must reach the copy
-                self._forward(message, message.headers(), 1)
-                continue
+        rejections = self.rejections
+        has_taken_one = False  # since the last bad one; then a good one changes nothing there
+        for message, value in zip(messages, values, strict=True):
             try:
                 y = self._label(value)
                 try:
                     y = known[y]
                 except (KeyError, TypeError):
                     if y is BLANK:
+                        if message.value() is None:  # a tombstone's deletion must reach the copy
+                            self._forward(message, message.headers(), 1)
                         continue
                     y = self._admit(y)
                 if repeats := draw(y):
                     self._forward(message, self._with_rate(message.headers(), y), repeats)
-                rejections.in_a_row = 0
+                if not has_taken_one:
+                    rejections.note_event()
+                    has_taken_one = True
             except BadEvent as error:
-                self.rejected += 1
-                rejections.report(error, where(message), value)
+                rejections.report(error, where(message), message.value())
+                has_taken_one = False
 
-    def _label(self, value: bytes) -> Any:
-        if self._events.parse:
+    def _label(self, value: Any) -> Any:
+        if self._events.parse or type(value) is not bytes:
             event = self._events.read(value)
             return BLANK if event is None else event[1]
         fields = decode(value, self._loads)
@@ -167,8 +187,5 @@ class Worker:
         return [*others, (RATE_HEADER, b"%.9g" % rate)]
 
     def _forward(self, message: Any, headers: Any, repeats: int) -> None:
-        timestamp = max(message.timestamp()[1], 0)
         for _ in range(repeats):
-            self._sink.send(
-                message.value(), key=message.key(), headers=headers, timestamp=timestamp
-            )
+            self._sink.send(Copy(message, headers))

@@ -6,8 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from streamsample._utils.checks import check_number
-from streamsample.service.kafka.client import Connection
-from streamsample.service.kafka.reader import MergingReader, TopicReader
+from streamsample.service.events import EventReader
+from streamsample.service.kafka.connection import Connection
+from streamsample.service.kafka.formats import Decoder, Deserializer, Format
+from streamsample.service.kafka.merging import MergingReader
+from streamsample.service.kafka.reader import TopicReader
+from streamsample.service.kafka.settings import Settings
 from streamsample.service.kafka.writer import TopicWriter
 from streamsample.service.streams import Reader, Stream
 
@@ -20,13 +24,22 @@ class Kafka(Stream):
     topics
         A name, or for a source several.
     config
-        The settings of confluent-kafka's client, with ``bootstrap.servers`` at least.
+        The settings of confluent-kafka's client, with ``bootstrap.servers`` at least. With a
+        ``group.id``, `run` commits its offsets after each checkpoint, for Kafka's lag tools.
+    deserializer
+        For a source that is not JSON: a function of ``(value, context)``, such as confluent-kafka's
+        ``AvroDeserializer``. Or a dict of them by topic, where a topic that is left out is JSON.
+    key_field, topic_field
+        Put each message's key, or the name of its topic, in a field of this name. The key can then
+        be the `id` of `run`, and `parse` can tell the topics apart.
+    key_deserializer
+        As `deserializer`, for keys that are not UTF-8 text.
     follow
         Keep waiting for messages. If False, end after those that were there at the start.
     allow_gaps
-        If the next messages are past retention, go on from the oldest left instead of stopping.
+        If the next messages are gone, as after retention, go on with the rest instead of stopping.
     timeout
-        Seconds without an answer from the cluster before giving up.
+        Seconds to bear with a failure of the cluster or of the schema registry.
 
     Examples
     --------
@@ -41,6 +54,10 @@ class Kafka(Stream):
         topics: str | Sequence[str],
         config: Mapping[str, Any],
         *,
+        deserializer: Deserializer | Mapping[str, Deserializer] | None = None,
+        key_field: str | None = None,
+        key_deserializer: Deserializer | None = None,
+        topic_field: str | None = None,
         follow: bool = True,
         allow_gaps: bool = False,
         timeout: float = 60,
@@ -48,28 +65,39 @@ class Kafka(Stream):
         check_number(timeout, "timeout")
         if not topics:
             raise ValueError("give at least one topic")
-        if not config.get("bootstrap.servers"):
-            raise ValueError("config needs 'bootstrap.servers'; there is no default address")
-        self.topics = [topics] if isinstance(topics, str) else list(topics)
+        self.topics = [topics] if isinstance(topics, str) else list(dict.fromkeys(topics))
         self.config = dict(config)
         self.follow = follow
         self.allow_gaps = allow_gaps
         self.timeout = timeout
+        self._settings()  # a wrong one is refused here, not when a run starts
+        deserializers = _by_topic(deserializer, self.topics)
+        self._format = Format(deserializers, key_field, key_deserializer, topic_field)
 
     def __repr__(self) -> str:
         return f"Kafka({', '.join(map(repr, self.topics))})"  # the config may hold passwords
 
-    def _connect(self) -> Connection:
-        return Connection(self.topics, self.config, self.timeout, self.allow_gaps)
+    def _settings(self) -> Settings:
+        return Settings(self.config, self.timeout, self.allow_gaps)
 
-    def _reader(self, position: Any, in_order: bool) -> Reader:
-        reader = MergingReader if in_order else TopicReader
-        return reader(self._connect(), position, self.follow)
+    def _connect(self, needs_group: bool) -> Connection:
+        return Connection(self.topics, self._settings(), needs_group=needs_group)
+
+    def _decoder(self) -> Decoder:
+        return Decoder(self._format, self.timeout)
+
+    def _reader(self, position: Any, events: EventReader) -> Reader:
+        connection = self._connect(needs_group=False)
+        if events.id is None:
+            return TopicReader(connection, self._decoder(), position, self.follow)
+        return MergingReader(connection, self._decoder(), position, self.follow, events)
 
     def _writer(self) -> TopicWriter:
         if len(self.topics) > 1:
             raise ValueError(f"a sink is one topic, got {self!r}")
-        return TopicWriter(self.topics[0], self.config, self.timeout)
+        if not self._format.is_plain:
+            raise ValueError(f"{self!r} is a sink, so it takes no deserializer and no fields")
+        return TopicWriter(self.topics[0], self._settings())
 
     def _overlaps(self, other: object) -> bool:
         return (
@@ -77,3 +105,13 @@ class Kafka(Stream):
             and other.config["bootstrap.servers"] == self.config["bootstrap.servers"]
             and not set(other.topics).isdisjoint(self.topics)
         )
+
+
+def _by_topic(deserializer: Any, topics: list[str]) -> dict[str, Deserializer]:
+    if deserializer is None:
+        return {}
+    if not isinstance(deserializer, Mapping):
+        return dict.fromkeys(topics, deserializer)
+    if strays := [topic for topic in deserializer if topic not in topics]:
+        raise ValueError(f"deserializer names {strays}, but the topics are {topics}")
+    return dict(deserializer)

@@ -1,0 +1,78 @@
+"""The user's config as the client reads it, and the three kinds of client that are made from it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from streamsample._utils.extras import require
+from streamsample.service.events import MAX_BYTES
+
+log = logging.getLogger("streamsample.service.kafka")
+# One config serves all three clients, and each would list the settings that are for the others.
+log.addFilter(lambda record: "will be ignored by this" not in record.getMessage())
+
+OLDEST = ("earliest", "smallest", "beginning", "error")
+NEWEST = ("latest", "largest", "end")
+CONSUMERS_ONLY = ("group.id", "on_commit")
+PRODUCERS_ONLY = ("on_delivery", "delivery.report.only.error")
+
+
+def library(module: str = "") -> Any:
+    return require(f"confluent_kafka{module}", extra="kafka")
+
+
+class Settings:
+    def __init__(self, config: Mapping[str, Any], timeout: float, allow_gaps: bool) -> None:
+        if not config.get("bootstrap.servers"):
+            raise ValueError("config needs 'bootstrap.servers'; there is no default address")
+        self._config = config
+        self.timeout = timeout
+        self.allow_gaps = allow_gaps
+        self.group = config.get("group.id")
+        start = self._word("auto.offset.reset") or "earliest"
+        if start not in OLDEST + NEWEST:  # the client never sees this one, so it cannot refuse it
+            raise ValueError(f"auto.offset.reset must be 'earliest' or 'latest', got {start!r}")
+        self.starts_at_end = start in NEWEST
+        self.reads_uncommitted = self._word("isolation.level") == "read_uncommitted"
+        self.rebalances_in_steps = self._word("group.protocol") == "consumer" or (
+            "cooperative" in self._word("partition.assignment.strategy")
+        )
+
+    def consumer(self) -> Any:
+        # The client's own pause of a second, whenever its queue is full, would starve the loop.
+        defaults = {"fetch.queue.backoff.ms": 10, "logger": log}
+        ours = {
+            "group.id": self.group or "streamsample",  # the client needs one, even if unused
+            "enable.auto.commit": False,  # it would commit what has not been processed
+            "enable.partition.eof": True,
+            "auto.offset.reset": "error",  # it would jump over a gap without a word
+        }
+        return library().Consumer(defaults | self._without(PRODUCERS_ONLY) | ours)
+
+    def producer(self, on_failure: Callable[[Any, Any], None]) -> Any:
+        defaults = {
+            "partitioner": "murmur2_random",  # a key goes where Java's client would put it
+            "message.timeout.ms": round(1000 * self.timeout),
+            "message.max.bytes": 2 * MAX_BYTES,
+            "logger": log,
+        }
+        ours = {"on_delivery": on_failure, "delivery.report.only.error": True}
+        config = defaults | self._without(CONSUMERS_ONLY) | ours
+        kafka = library()
+        try:  # so that a message that is retried keeps its place
+            return kafka.Producer({"enable.idempotence": True} | config)
+        except kafka.KafkaException:  # a setting such as acks=1 rules that out
+            return kafka.Producer({"max.in.flight": 1} | config)
+
+    def admin(self, on_error: Callable[[Any], None]) -> Any:
+        config = self._without((*CONSUMERS_ONLY, *PRODUCERS_ONLY, "stats_cb"))
+        ours = {"error_cb": on_error, "allow.auto.create.topics": False}
+        return library(".admin").AdminClient({"logger": log} | config | ours)
+
+    def _word(self, name: str) -> str:
+        return str(self._config.get(name) or "").strip().lower()
+
+    def _without(self, names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: value for name, value in self._config.items() if name not in names}
