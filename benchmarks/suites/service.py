@@ -1,17 +1,14 @@
-"""The event loop and the relay, beside the loop that one would write by hand around river."""
+"""The event loop, beside the loop that one would write by hand around river."""
 
 import json
 import random
 import tempfile
 import threading
 import time
-import uuid
-from contextlib import contextmanager
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import quantiles
 
-from confluent_kafka import Consumer, Producer, TopicPartition
 from river import base, imblearn, linear_model, preprocessing, tree
 
 import streamsample
@@ -19,8 +16,6 @@ from benchmarks.measure import best_times, peak_bytes, print_table
 from streamsample import service
 
 HALF = {0: 0.5, 1: 0.5}
-PARTITIONS = 4
-TOPIC_BYTES = 16_000_000  # the mock cluster keeps about 5 MiB a partition
 
 
 class Nothing(base.Classifier):
@@ -109,87 +104,6 @@ def iterable_rows(n):
         yield [model, n, *rates]
 
 
-@contextmanager
-def cluster(messages):
-    """A mock cluster whose topic "events" holds the messages. Gives a client's config."""
-    with Producer({"test.mock.num.brokers": 1, "log_level": 0}) as mock:
-        [broker] = mock.list_topics(timeout=10).brokers.values()
-        for i, message in enumerate(messages):
-            mock.produce("events", message, partition=i % PARTITIONS)
-            if i % 50_000 == 0:
-                mock.flush()
-        mock.flush()
-        address = f"{broker.host}:{broker.port}"
-        yield {"bootstrap.servers": address, "log_level": 0}
-
-
-def consumer_config(config):
-    """Both sides get these, so that neither is timed on the client's or the mock's pauses."""
-    quick = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 10, "group.protocol": "consumer"}
-    return {**config, **quick, "group.id": uuid.uuid4().hex, "auto.offset.reset": "earliest"}
-
-
-def polled(config, n, subscribe=False):
-    consumer = Consumer(consumer_config(config))
-    if subscribe:
-        consumer.subscribe(["events"])
-    else:
-        consumer.assign([TopicPartition("events", i) for i in range(PARTITIONS)])
-    while n:
-        message = consumer.poll(1)
-        if message is not None and not message.error():
-            n -= 1
-            yield message
-    consumer.close()
-
-
-def loop_by_hand(config, n, model):
-    for message in polled(config, n):
-        x = json.loads(message.value())
-        y = x.pop("y")
-        model.learn_one(x, y)
-
-
-def relay_by_hand(config, n):
-    class Forward(base.Classifier):
-        def learn_one(self, x, y):
-            producer.produce("kept", x.value(), x.key())
-
-    producer, sampler = Producer(config), rivers(Forward())
-    for message in polled(config, n, subscribe=True):
-        sampler.learn_one(message, json.loads(message.value())["y"])
-    producer.flush()
-
-
-def kafka_rows(usual):
-    for features, models in ((10, ("none", "logistic")), (3, ("none",)), (100, ("none",))):
-        size = len(as_json(make_events(1, features))[0]) + 12
-        n = min(4 * usual, round(TOPIC_BYTES // size, -3))
-        with cluster(as_json(make_events(n, features))) as config:
-            yield from kafka_pairs(config, n, features, models)
-
-
-def kafka_pairs(config, n, features, models):
-    def source():
-        return service.Kafka("events", consumer_config(config), follow=False)
-
-    def loop(model):
-        with tempfile.TemporaryDirectory() as folder:
-            result = service.run(ours(model), source(), checkpoint=Path(folder, "model.checkpoint"))
-        assert result.learned == n
-
-    def relay():
-        sampler = streamsample.StreamSampler(HALF, seed=1)
-        assert service.relay(sampler, source(), service.Kafka("kept", config)).seen == n
-
-    for model in models:
-        rates = compare(
-            n, lambda m=model: loop_by_hand(config, n, rivers(MODELS[m]())), lambda m=model: loop(m)
-        )
-        yield [f"loop, {model}", n, features, *rates]
-    yield ["relay", n, features, *compare(n, lambda: relay_by_hand(config, n), relay)]
-
-
 def latency_rows(calls):
     """A request is due every millisecond; its wait for Python's own lock counts."""
     events = make_events(20_000)
@@ -235,11 +149,6 @@ def run(options):
         "From an iterator of JSON, with no checkpoint",
         ["model", "events", *speeds],
         iterable_rows(usual),
-    )
-    print_table(
-        "From Kafka's mock cluster, with checkpoints",
-        ["", "events", "features", *speeds],
-        kafka_rows(usual),
     )
     header = ["model", "learner", "its events/s", "call p50", "p99", "with wake-up p50", "p99"]
     print_table(

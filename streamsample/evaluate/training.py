@@ -10,11 +10,8 @@ from typing import Any
 from river import base, imblearn
 
 from streamsample.core.labels import Label
-from streamsample.online.auto import AutoSampler
-from streamsample.online.bagging import ResampledBagging
-from streamsample.online.calibrated import Calibrated
-from streamsample.online.thresholded import Thresholded
-from streamsample.online.wrapper import Wrapper, live_layers
+from streamsample.online.updates import trainer_in, updates_by
+from streamsample.online.wrapper import Wrapper
 
 Updates = Callable[[Counter[Label]], Counter[Label] | None]
 """From the events that a model was given, to its updates by class; None if they are unknown."""
@@ -25,11 +22,10 @@ _RIVER_SAMPLERS = imblearn.RandomUnderSampler, imblearn.RandomOverSampler, imble
 @contextmanager
 def updates_of(model: Any) -> Iterator[Updates]:
     """Watch a model's updates from now on."""
-    passive = (Calibrated, Thresholded)
-    outer = next(layer for layer in live_layers(model) if not isinstance(layer, passive))
+    outer = trainer_in(model)
     if isinstance(outer, Wrapper):
-        before = _kept(outer)
-        yield lambda given: _kept(outer) - before
+        before = updates_by(outer)
+        yield lambda given: updates_by(outer) - before
     elif isinstance(outer, _RIVER_SAMPLERS):  # which keep their counts private
         outer.classifier = spy = _Spy(outer.classifier)  # type: ignore[assignment]
         try:
@@ -40,14 +36,6 @@ def updates_of(model: Any) -> Iterator[Updates]:
         yield lambda given: None
     else:
         yield Counter
-
-
-def _kept(model: Wrapper) -> Counter[Label]:
-    if isinstance(model, AutoSampler):
-        _, *resampled = model.candidates.values()
-        return sum(map(_kept, resampled), model.sampler.seen)
-    members = len(model) if isinstance(model, ResampledBagging) else 1
-    return Counter({label: members * uses for label, uses in model.sampler.kept.items()})
 
 
 class _Spy:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import logging
 import os
 import threading
+from time import time as wall_clock
 from typing import Any
 
 from streamsample.service.errors import CheckpointError
 from streamsample.service.learner import Learner
+from streamsample.service.status import Status, totals_of
 from streamsample.service.store.checkpoint import Checkpoint, State
 from streamsample.service.store.database import Database
 from streamsample.service.streams import Lag
@@ -34,12 +36,16 @@ class Guard:
 class Keeper:
     """`notes` is saved with the learner: the sources' positions, and how it was set up."""
 
-    def __init__(self, learner: Learner, database: Database, notes: State) -> None:
+    def __init__(
+        self, learner: Learner, database: Database, notes: State, saved_at: float | None = None
+    ) -> None:
         self.learner = learner
         self.notes = notes
         self.is_claimed = False  # by a loop that runs or has failed, so the saved position is old
         self.checkpoint = database if isinstance(database, Checkpoint) else None
         self.lag: Lag = {}  # of the loop that feeds the learner
+        self._saved_at = saved_at
+        self._at_start = totals_of(learner)
         self._database = database
         self._guard = Guard(learner)
         self._saving = threading.Lock()  # keeps an older state from replacing a newer one
@@ -48,6 +54,13 @@ class Keeper:
     def locked(self) -> Guard:
         self._check_process()  # first: a fork may have copied the lock while it was held
         return self._guard
+
+    def status(self) -> Status:
+        with self.locked() as learner:
+            totals = totals_of(learner)
+            classes = list(learner.classes.known)
+            quality = learner.quality(None)
+        return Status(totals, self._at_start, classes, quality, self.lag, self._saved_at)
 
     def _check_process(self) -> None:
         if self._database.is_bound_to_process and os.getpid() != self._process:
@@ -69,6 +82,7 @@ class Keeper:
                 state = learner.state() | self.notes
                 changes = learner.room.changes()
             self.checkpoint.save(state, changes)
+            self._saved_at = wall_clock()
             with guard as learner:
                 learner.room.tables.mark_saved()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from typing import Any
 
 from streamsample.service import models, scoring, upgrade
@@ -62,7 +63,7 @@ def _resumed_keeper(given: Any, checkpoint: Checkpoint, settings: Settings, save
     learner = Learner(model, scoring.calibrated(scorer), settings, checkpoint, state)
     upgrade.fill_tables(learner.room.tables, saved)
     log.info("Resumed from %s: %s", checkpoint.path, learner.counters)
-    return Keeper(learner, checkpoint, notes)
+    return Keeper(learner, checkpoint, notes, os.path.getmtime(checkpoint.path))
 
 
 def read_keeper(path: FilePath) -> Keeper:
@@ -75,4 +76,4 @@ def read_keeper(path: FilePath) -> Keeper:
     learner = Learner(model, scoring.calibrated(scorer), settings, database, state | {"join": {}})
     prior = state["join"].get("prior", {})
     learner.prior = LatePrior(prior.get("default"), 1, prior)
-    return Keeper(learner, database, {})
+    return Keeper(learner, database, {}, os.path.getmtime(path))

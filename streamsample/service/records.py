@@ -10,6 +10,11 @@ from streamsample.core.labels import Label
 LONGEST_QUOTE = 65_536  # even when every byte is escaped, a dead letter fits in a Kafka message
 
 
+def spell(label: Label) -> str:
+    """A class as text, as JSON would write it."""
+    return str(label).lower() if isinstance(label, bool) else str(label)
+
+
 @dataclass(slots=True)
 class Score:
     """A prediction for one event.
@@ -40,10 +45,7 @@ class Score:
 
     def to_dict(self) -> dict[str, Any]:
         """The score as it is written to JSON, where a key must be text."""
-        probabilities = {
-            str(label).lower() if isinstance(label, bool) else str(label): float(p)
-            for label, p in self.probabilities.items()
-        }
+        probabilities = {spell(label): float(p) for label, p in self.probabilities.items()}
         return {
             "id": self.id,
             "decision": self.decision,

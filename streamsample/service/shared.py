@@ -18,6 +18,7 @@ from streamsample.service.learner import Settings
 from streamsample.service.opening import open_keeper, read_keeper
 from streamsample.service.quality import Quality
 from streamsample.service.records import Correction, Counters, Score
+from streamsample.service.status import Status
 from streamsample.service.store.checkpoint import FilePath
 from streamsample.service.store.pickles import dump_models, load_models
 
@@ -106,9 +107,13 @@ class SharedModel:
             keeper.relieve_memory()
         return result
 
+    # These two serve the loop and the collector, so they have no entry in the reference.
+
     def feed(self, kind: str, label: str, *, with_ids: bool, alone: bool) -> Feed:
-        # This is the loop's interface, and not for users, so it has no entry in the reference.
         return Feed(self._keeper, kind, label, with_ids, alone)
+
+    def status(self) -> Status:
+        return self._keeper.status()
 
     @property
     def model(self) -> Any:
@@ -163,7 +168,8 @@ def load(checkpoint: FilePath) -> SharedModel:
     """The model in a checkpoint, to inspect or to serve from, even while its writer runs.
 
     It has the checkpoint's calibration and counters, but not its waiting events, and no way to
-    save. Loading unpickles, which can run any code: load only files that you trust.
+    save; a `Replica` also picks up later saves. Loading unpickles, which can run any code: load
+    only files that you trust.
     """
     shared = SharedModel.__new__(SharedModel)
     shared._keeper = read_keeper(checkpoint)

@@ -35,9 +35,12 @@ class Broker:
         self.reconnect()
         self._topics = set()
 
+    def new_name(self):
+        self._topics.add(name := f"streamsample-test-{uuid.uuid4().hex}")
+        return name
+
     def topic(self, name=None, settings=()):
-        name = name or f"streamsample-test-{uuid.uuid4().hex}"
-        self._topics.add(name)
+        name = name or self.new_name()
         if self.admin is None:
             self._producer.list_topics(name, timeout=10)
         else:
@@ -111,4 +114,4 @@ class Broker:
             self.mock.close()
         elif self._topics:
             for deletion in self.admin.delete_topics(list(self._topics)).values():
-                deletion.result()
+                deletion.exception()  # waits; a name may never have become a topic

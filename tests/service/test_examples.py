@@ -1,7 +1,11 @@
+import os
 from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 
-from examples import fastapi_service, kafka_fraud
+import pytest
+
+from examples import fastapi_service, fastapi_workers, kafka_fraud
+from tests.service.helpers import wait_until
 
 
 def mean_probability(scores):
@@ -48,3 +52,31 @@ def test_requests_from_threads_bad_ones_and_a_restart(checkpoint):
             client.post(f"/label/{i}", json={"y": i % 2})
         stats = client.get("/stats").json()
     assert [stats[name] for name in ("learned", "rejected", "waiting", "repeated")] == [40, 2, 1, 6]
+
+
+def test_two_workers_pick_up_what_one_learner_has_learned_from_both(broker, checkpoint):
+    settings = {
+        "KAFKA": broker.config["bootstrap.servers"],
+        "EVENTS": broker.topic(),
+        "LABELS": broker.topic(),
+        "CHECKPOINT": str(checkpoint),
+    }
+    with fastapi_workers.serving(settings) as (learner, clients):
+
+        def workers():
+            return [client.get("/worker").json() for client in clients]
+
+        assert len({worker["process"] for worker in workers()} - {os.getpid()}) == 2
+        cold = fastapi_workers.send_traffic(clients, range(500))
+        assert not cold[0][0]["ready"]
+        wait_until(lambda: all(worker["learned"] >= 450 for worker in workers()))
+        warm = fastapi_workers.send_traffic(clients, range(500, 1_000))
+        for body in (b"NaN", b'{"amount": "text"}', b'{"amount": 1, "y": 2}', b"\xff"):
+            for path in ("/predict/x", "/label/x"):
+                assert clients[0].post(path, content=body).status_code == 422
+        wait_until(lambda: learner.counters.learned == 1_000)
+    assert (learner.counters.rejected, learner.counters.repeated) == (0, 0)
+    alerts = [y for score, y in warm if score["decision"]]
+    assert len(alerts) / len(warm) == pytest.approx(fastapi_workers.ALERT_RATE, rel=0.4)
+    assert fmean(alerts) > 0.6
+    assert 1 / 1.5 < mean_probability(score for score, _ in warm) / fmean(y for _, y in warm) < 1.5

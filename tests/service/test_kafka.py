@@ -1,6 +1,5 @@
 import json
 import threading
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -78,7 +77,7 @@ def test_without_a_group_id_nothing_is_committed(broker, checkpoint):
 
 
 def test_a_misspelt_sink_is_said(broker, caplog):
-    name = f"streamsample-test-{uuid.uuid4().hex}"
+    name = broker.new_name()
     with pytest.raises(DeliveryError, match=f"'{name}': it does not exist"):
         sink = broker.kafka(name, {"allow.auto.create.topics": False})
         run(Recorder(), payments(3), scores=sink)

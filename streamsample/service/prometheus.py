@@ -1,0 +1,123 @@
+"""A learner's figures for Prometheus."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict
+from time import time as wall_clock
+from typing import Any
+
+from streamsample._utils.extras import require
+from streamsample.core.labels import Label
+from streamsample.service.records import spell
+from streamsample.service.shared import SharedModel
+
+COUNTERS = {
+    "learned": "Labelled events given to the model.",
+    "scored": "Predictions made.",
+    "rejected": "Bad events.",
+    "repeated": "Events and labels that were ignored because the same had come before.",
+    "defaulted": "Events that got the default label.",
+    "expired_events": "Events that were dropped at max_age for want of a label.",
+    "expired_labels": "Labels that were dropped at max_age for want of an event.",
+    "late_labels": "Labels that came after their event had been learned, or had expired.",
+    "corrections": "Labels that differ from the one that their event had.",
+    "overflowed": "Events and labels that were left out, to stay within max_size.",
+    "clipped": "Events with a value far out of its feature's range.",
+    "incomplete": "Events that lacked a usual feature.",
+    "new_features": "Features that the first events did not have.",
+}
+IN_THE_JOIN = {
+    "waiting": "Events and labels in the join.",
+    "held": "Events in the join that have their label, and wait for their turn.",
+}
+QUALITY = {
+    "alert_rate": "The share of the recent decisions that name the class.",
+    "precision": "Of the recent decisions for the class.",
+    "recall": "Of the recent decisions for the class.",
+    "log_loss": "Of the recent probabilities, over all classes.",
+    "mean_prediction": "The class's mean probability in the recent labelled events.",
+    "true_rate": "The class's share of the recent labelled events.",
+    "labelled": "About how many events are behind the recent figures that need labels.",
+}
+
+
+class PrometheusCollector:
+    """Shows a `SharedModel` to ``prometheus_client``. Needs the extra ``prometheus``.
+
+    Its counters start at 0 when the model is opened. Those in a checkpoint fall back a little after
+    a crash, which Prometheus would take for a restart from 0 and a huge rise.
+
+    Parameters
+    ----------
+    model
+        The `SharedModel`. Pass the same one to `run`, and the lag of a Kafka source shows too.
+    prefix
+        Starts each metric's name. Two models in one registry need two prefixes.
+
+    Examples
+    --------
+    >>> from prometheus_client import CollectorRegistry
+    >>> from river import linear_model
+    >>> shared = SharedModel(linear_model.LogisticRegression())
+    >>> registry = CollectorRegistry()
+    >>> registry.register(PrometheusCollector(shared))
+    >>> shared.learn({"amount": 1.5}, 1)
+    >>> registry.get_sample_value("streamsample_seen_total", {"class": "1"})
+    1.0
+    """
+
+    def __init__(self, model: SharedModel, prefix: str = "streamsample") -> None:
+        if not isinstance(model, SharedModel):
+            raise TypeError(f"model must be a SharedModel, got {type(model).__name__}")
+        self._families = require("prometheus_client.core", extra="prometheus")
+        self._model = model
+        self._prefix = prefix
+
+    def collect(self) -> Iterator[Any]:
+        """The metrics at this moment. A figure that is not known yet has no sample."""
+        status = self._model.status()
+        counters = asdict(status.totals.counters)
+        at_start = asdict(status.at_start.counters)
+        for name, meaning in COUNTERS.items():
+            yield self._counter(name, meaning, [], {(): counters[name] - at_start[name]})
+        for name, meaning in IN_THE_JOIN.items():
+            yield self._gauge(name, meaning, [], {(): counters[name]})
+
+        names = _names(status.classes)
+        for name, meaning, now, before in (
+            ("seen", "Events learned, by class.", status.totals.seen, status.at_start.seen),
+            ("trained", "The model's updates.", status.totals.trained, status.at_start.trained),
+        ):
+            counts = {(text,): now[y] - before[y] for y, text in names.items()} if now else {}
+            yield self._counter(name, meaning, ["class"], counts)
+
+        positive = (names.get(status.quality.positive, ""),)
+        for name, meaning in QUALITY.items():
+            yield self._gauge(name, meaning, ["class"], {positive: getattr(status.quality, name)})
+
+        lag = {(topic, str(number)): count for (topic, number), count in status.lag.items()}
+        yield self._gauge("lag", "Kafka's offsets not read yet.", ["topic", "partition"], lag)
+        age = status.saved_at and max(wall_clock() - status.saved_at, 0.0)
+        yield self._gauge("checkpoint_age_seconds", "Since the last save.", [], {(): age})
+
+    def _counter(self, *parts: Any) -> Any:
+        return self._family(self._families.CounterMetricFamily, *parts)
+
+    def _gauge(self, *parts: Any) -> Any:
+        return self._family(self._families.GaugeMetricFamily, *parts)
+
+    def _family(
+        self, kind: Any, name: str, meaning: str, labels: list[str], values: Mapping[Any, Any]
+    ) -> Any:
+        family = kind(f"{self._prefix}_{name}", meaning, labels=labels)
+        for key, value in values.items():
+            if value is not None:
+                family.add_metric(key, float(value))
+        return family
+
+
+def _names(classes: Collection[Label]) -> dict[Label, str]:
+    """Each class as the scores spell it, or as Python does if that would make two the same."""
+    names = {y: spell(y).encode(errors="backslashreplace").decode() for y in classes}
+    return names if len(set(names.values())) == len(names) else {y: repr(y) for y in classes}
