@@ -14,12 +14,11 @@ from streamsample.service.feed import Feed
 from streamsample.service.records import Correction
 from streamsample.service.rejections import Rejections
 from streamsample.service.stopping import Stop
-from streamsample.service.streams import BATCH, PAUSE, Batch, Reader, Writer
+from streamsample.service.streams import BATCH, PAUSE, PLAIN_BATCH, Batch, Reader, Writer
 
 log = logging.getLogger(__package__)
 
 SAVE_INTERVAL = 60  # seconds, for a stream too slow to reach `checkpoint_every`
-PLAIN_BATCH = 250  # is decoded at once, and should stay in the processor's cache
 
 
 class Sinks(NamedTuple):

@@ -15,6 +15,7 @@ from streamsample.service.events import Event, EventReader
 from streamsample.service.records import Record
 
 BATCH = 1_000  # the most messages that are read at once
+PLAIN_BATCH = 250  # is decoded at once, and should stay in the processor's cache
 PAUSE = 0.1  # seconds that a read waits for news, so that a stop is noticed
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from contextlib import ExitStack
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -13,7 +14,7 @@ import msgspec
 from streamsample.core.sampler import StreamSampler
 from streamsample.service.classes import Classes
 from streamsample.service.errors import BadEvent
-from streamsample.service.events import BLANK, EventReader, Parse, decode, read_rate
+from streamsample.service.events import BLANK, MAX_BYTES, EventReader, Parse, decode, read_rate
 from streamsample.service.kafka.formats import Decoder
 from streamsample.service.kafka.forwarder import Copy, Forwarder
 from streamsample.service.kafka.group import Membership
@@ -24,7 +25,7 @@ from streamsample.service.kafka.writer import TopicWriter
 from streamsample.service.rejections import MAX_REJECTIONS, Rejections
 from streamsample.service.sinks import Sink, open_sink
 from streamsample.service.stopping import Stop
-from streamsample.service.streams import BATCH
+from streamsample.service.streams import PLAIN_BATCH
 
 COMMIT_INTERVAL = 1.0  # seconds
 
@@ -115,7 +116,7 @@ def _relay_until_done(
     committed_at = monotonic()
     undecoded: list[Any] = []  # while the schema registry is down
     while not stop.requested:
-        messages = undecoded or group.fetch(BATCH)
+        messages = undecoded or group.fetch(PLAIN_BATCH)
         values = decoder.decode_all(messages)
         undecoded = messages if values is None else []
         if values is not None:
@@ -141,17 +142,18 @@ class Worker:
         self.rejections = rejections
         self._classes = Classes(sampler)
         # Most events are dropped, so only their label is decoded.
-        only_label = msgspec.defstruct("Event", [("y", Any, None)], rename={"y": events.label})
+        only_label = msgspec.defstruct(
+            "Event", [("y", Any, None)], rename={"y": events.label}, gc=False
+        )
         self._loads = msgspec.json.Decoder(only_label).decode
 
     def handle(self, messages: list[Any], values: list[Any]) -> None:
-        draw = self._sampler.draw
+        draw = self._sampler.controller.draw
         known = self._classes.known
         rejections = self.rejections
         has_taken_one = False  # since the last bad one; then a good one changes nothing there
-        for message, value in zip(messages, values, strict=True):
+        for message, y in zip(messages, self._labels(values), strict=True):
             try:
-                y = self._label(value)
                 try:
                     y = known[y]
                 except (KeyError, TypeError):
@@ -169,14 +171,27 @@ class Worker:
                 rejections.report(error, where(message), message.value())
                 has_taken_one = False
 
+    def _labels(self, values: list[Any]) -> Iterable[Any]:
+        """Each message's label, or `BLANK`, or the `BadEvent` that it is."""
+        if not self._events.parse:
+            with suppress(Exception):  # one odd message, and all are read one by one
+                if max(map(len, values)) <= MAX_BYTES:
+                    return [fields.y for fields in map(self._loads, values)]
+        return map(self._label, values)
+
     def _label(self, value: Any) -> Any:
-        if self._events.parse or type(value) is not bytes:
-            event = self._events.read(value)
-            return BLANK if event is None else event[1]
-        fields = decode(value, self._loads)
+        try:
+            if self._events.parse or type(value) is not bytes:
+                event = self._events.read(value)
+                return BLANK if event is None else event[1]
+            fields = decode(value, self._loads)
+        except BadEvent as error:
+            return error
         return fields if fields is BLANK else fields.y
 
     def _admit(self, y: Any) -> Any:
+        if isinstance(y, BadEvent):
+            raise y
         if y is None:
             raise BadEvent(f"no label in field {self._events.label!r}")
         return self._classes.add(self._classes.find(y))

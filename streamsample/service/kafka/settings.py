@@ -13,6 +13,8 @@ log = logging.getLogger("streamsample.service.kafka")
 # One config serves all three clients, and each would list the settings that are for the others.
 log.addFilter(lambda record: "will be ignored by this" not in record.getMessage())
 
+# A new client waits half of this backoff before its first request: 40 ms less on each run.
+FOR_ALL = {"logger": log, "reconnect.backoff.ms": 20}
 OLDEST = ("earliest", "smallest", "beginning", "error")
 NEWEST = ("latest", "largest", "end")
 CONSUMERS_ONLY = ("group.id", "on_commit")
@@ -42,7 +44,7 @@ class Settings:
 
     def consumer(self) -> Any:
         # The client's own pause of a second, whenever its queue is full, would starve the loop.
-        defaults = {"fetch.queue.backoff.ms": 10, "logger": log}
+        defaults = FOR_ALL | {"fetch.queue.backoff.ms": 10}
         ours = {
             "group.id": self.group or "streamsample",  # the client needs one, even if unused
             "enable.auto.commit": False,  # it would commit what has not been processed
@@ -52,11 +54,10 @@ class Settings:
         return library().Consumer(defaults | self._without(PRODUCERS_ONLY) | ours)
 
     def producer(self, on_failure: Callable[[Any, Any], None]) -> Any:
-        defaults = {
+        defaults = FOR_ALL | {
             "partitioner": "murmur2_random",  # a key goes where Java's client would put it
             "message.timeout.ms": round(1000 * self.timeout),
             "message.max.bytes": 2 * MAX_BYTES,
-            "logger": log,
         }
         ours = {"on_delivery": on_failure, "delivery.report.only.error": True}
         config = defaults | self._without(CONSUMERS_ONLY) | ours
@@ -69,7 +70,7 @@ class Settings:
     def admin(self, on_error: Callable[[Any], None]) -> Any:
         config = self._without((*CONSUMERS_ONLY, *PRODUCERS_ONLY, "stats_cb"))
         ours = {"error_cb": on_error, "allow.auto.create.topics": False}
-        return library(".admin").AdminClient({"logger": log} | config | ours)
+        return library(".admin").AdminClient(FOR_ALL | config | ours)
 
     def _word(self, name: str) -> str:
         return str(self._config.get(name) or "").strip().lower()
