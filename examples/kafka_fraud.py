@@ -9,6 +9,7 @@ import random
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 from statistics import fmean
@@ -73,7 +74,7 @@ def send(producer, messages, start):
 
 
 def published_scores(config, count):
-    with Consumer({**config, "group.id": "report"}) as consumer:
+    with closing(Consumer({**config, "group.id": "report"})) as consumer:
         partitions = consumer.list_topics("scores", timeout=10).topics["scores"].partitions
         consumer.assign([TopicPartition("scores", number, 0) for number in partitions])
         return [json.loads(message.value()) for message in consumer.consume(count, timeout=60)]
@@ -86,14 +87,15 @@ def demonstrate(folder, days=60):
     run(new_model(), [payment(rng) for _ in range(30_000)], checkpoint=checkpoint)
 
     messages, start = simulate(rng, days), time.time() - days * DAY
-    with Producer({"test.mock.num.brokers": 1, "log_level": 0}) as cluster:
-        [broker] = cluster.list_topics(timeout=10).brokers.values()
-        config = {"bootstrap.servers": f"{broker.host}:{broker.port}", "log_level": 0}
-        for first, last in ((0, days // 3), (days // 3, days)):  # with a restart between
-            send(cluster, [message for message in messages if first <= message[0] < last], start)
-            counters = serve(config, checkpoint).counters
-            print(f"After day {last}: {counters}")
-        scores = published_scores(config, counters.scored)
+    cluster = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+    for topic in ("scores", "corrections", "dead-letters"):  # the mock creates what it is asked for
+        [broker] = cluster.list_topics(topic, timeout=10).brokers.values()
+    config = {"bootstrap.servers": f"{broker.host}:{broker.port}", "log_level": 0}
+    for first, last in ((0, days // 3), (days // 3, days)):  # with a restart between
+        send(cluster, [message for message in messages if first <= message[0] < last], start)
+        counters = serve(config, checkpoint).counters
+        print(f"After day {last}: {counters}")
+    scores = published_scores(config, counters.scored)
 
     by_week = defaultdict(list)
     for score in scores:

@@ -66,7 +66,7 @@ def test_any_sizes(size, count, width, k):
 @pytest.mark.parametrize("size", [40, 900, 2100])
 @pytest.mark.parametrize("values", ["real", "ones"])
 def test_sparse_points(size, values):
-    matrix = sparse.random_array((size, 600), density=0.004, format="csr", rng=0)
+    matrix = sparse.random_array((size, 600), density=0.004, format="csr", random_state=0)
     if values == "ones":
         matrix.data[:] = 1
     points = Points.from_blocks(np.empty((size, 0)), matrix)

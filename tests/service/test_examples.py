@@ -1,4 +1,5 @@
 import os
+import runpy
 from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 
@@ -12,8 +13,8 @@ def mean_probability(scores):
     return fmean(score["probabilities"]["1"] for score in scores)
 
 
-def test_the_kafka_example_publishes_true_probabilities_in_every_week(tmp_path):
-    by_week = kafka_fraud.demonstrate(tmp_path)
+def test_the_kafka_example_publishes_true_probabilities_in_every_week():
+    by_week = runpy.run_path(kafka_fraud.__file__, run_name="__main__")["by_week"]
     assert sorted(s["id"] for scores in by_week.values() for s in scores) == list(range(60_000))
     for scores in by_week.values():
         assert 1 / 1.5 < mean_probability(scores) / kafka_fraud.FRAUD_RATE < 1.5
@@ -54,6 +55,7 @@ def test_requests_from_threads_bad_ones_and_a_restart(checkpoint):
     assert [stats[name] for name in ("learned", "rejected", "waiting", "repeated")] == [40, 2, 1, 6]
 
 
+@pytest.mark.usefixtures("apache_kafka")
 def test_two_workers_pick_up_what_one_learner_has_learned_from_both(broker, checkpoint):
     settings = {
         "KAFKA": broker.config["bootstrap.servers"],

@@ -7,6 +7,7 @@ import pytest
 from imblearn.pipeline import Pipeline
 from matplotlib.figure import Figure
 from scipy.sparse import csr_array
+from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification
@@ -14,7 +15,7 @@ from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import FitFailedWarning, NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, get_scorer
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
@@ -148,7 +149,11 @@ def test_fit_parameters_follow_their_rows(spy):
 @pytest.mark.parametrize("scoring", ["average_precision", "neg_log_loss"])
 def test_weights_also_weight_the_scores(scoring):
     weights, options = np.linspace(0.1, 5, len(y)), {"cv": StratifiedKFold(3), "scoring": scoring}
-    peer = GridSearchCV(GaussianNB(), {}, **options).fit(X, y, sample_weight=weights)
+    with config_context(enable_metadata_routing=True):
+        scorer = get_scorer(scoring).set_score_request(sample_weight=True)
+        model = GaussianNB().set_fit_request(sample_weight=True)
+        peer = GridSearchCV(model, {}, cv=options["cv"], scoring=scorer)
+        peer.fit(X, y, sample_weight=weights)
     ours = search(methods=["none"], **options).fit(X, y, sample_weight=weights)
     assert ours.best_score_ == pytest.approx(peer.best_score_)
 
