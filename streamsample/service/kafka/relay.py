@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from time import monotonic
@@ -145,7 +145,7 @@ class Worker:
         only_label = msgspec.defstruct(
             "Event", [("y", Any, None)], rename={"y": events.label}, gc=False
         )
-        self._loads = msgspec.json.Decoder(only_label).decode
+        self._loads: Callable[[bytes], Any] = msgspec.json.Decoder(only_label).decode
 
     def handle(self, messages: list[Any], values: list[Any]) -> None:
         draw = self._sampler.controller.draw
