@@ -63,8 +63,11 @@ class Loop:
                 sleep(1e-6)
             # A slow model gets small batches, so that a stop does not wait long for one to end.
             size = min(2 * size, most) if now - began < PAUSE else max(size // 2, 1)
-            is_due = unsaved >= checkpoint_every or now > saved_at + SAVE_INTERVAL
-            if self.feed.needs_saving or (unsaved and is_due and not self.rejections.cast_doubt):
+            rejections = self.rejections
+            is_due = unsaved >= checkpoint_every and not rejections.cast_doubt
+            if unsaved and now > saved_at + SAVE_INTERVAL:  # a stray may be the last for long
+                is_due = rejections.are_strays and not rejections.are_all
+            if is_due or self.feed.needs_saving:
                 self._save()
                 unsaved = 0
                 saved_at = monotonic()

@@ -72,6 +72,11 @@ class Rejections:
         """Whether the set-up may be wrong. The rejected messages are not done with, if so."""
         return bool(self.in_a_row or self._bad_labels)
 
+    @property
+    def are_strays(self) -> bool:
+        """Whether the latest bad messages, if any, are too few to say anything."""
+        return self.in_a_row <= STRAYS and not self._bad_labels
+
     def are_settled(self, is_idle: bool) -> bool:
         """Whether a relay may commit past them: not in the midst of what may be a wrong set-up."""
         return not self.in_a_row or (is_idle and self._has_taken_an_event)

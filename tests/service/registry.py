@@ -3,11 +3,12 @@
 import json
 import re
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Registry(ThreadingHTTPServer):
-    """Serves the schemas of confluent-kafka's mock client. `trouble` is a status, or "hang up"."""
+    """Serves the mock client's schemas. `trouble`: a status, "hang up", "slow"."""
 
     def __init__(self, schemas):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -28,7 +29,9 @@ class Handler(BaseHTTPRequestHandler):
         asked = re.match(r"/schemas/ids/(\d+)", self.path)
         if trouble := registry.trouble:
             registry.failures += 1
-            if trouble != "hang up":
+            if trouble == "slow":
+                time.sleep(0.4)
+            elif trouble != "hang up":
                 self.answer(trouble, "<html>a proxy's page</html>")
         elif not asked:
             self.answer(200, "[]")

@@ -260,6 +260,7 @@ def test_a_message_that_the_broker_refuses_is_a_dead_letter_and_order_is_kept(br
     assert set(numbers_in(m for m in copies if m.value())) == set(range(300)) - ahead
     last = {int(m.key()): m.value() and json.loads(m.value())["n"] for m in copies}
     assert last == {0: None} | {key: 290 + key for key in range(1, 10)}
+    assert len(copies) <= 298 + len(last)
     assert relay(keeping_all(), *args).seen == 0
 
 
@@ -270,6 +271,26 @@ def test_a_sink_that_refuses_everything_uses_up_no_input(broker):
     with pytest.raises(TooManyRejections, match="INVALID_RECORD"):
         relay(keeping_all(), broker.kafka(topic, settings), needs_keys)
     assert broker.committed(topic, settings) == 0
+
+
+def test_nothing_is_committed_past_refusals_that_go_on(broker):
+    topic, settings = broker.topic(), group()
+    needs_keys = broker.kafka(broker.topic(settings={"cleanup.policy": "compact"}))
+    source, letters = broker.kafka(topic, settings, follow=True), []
+    with running(relay, keeping_all(), source, needs_keys, dead_letters=letters.append) as until:
+        broker.send(topic, rare(range(4)), key="k")
+        until(lambda: broker.committed(topic, settings) == 4)
+        broker.send(topic, rare(range(5)), partition=0)
+        until(lambda: len(letters) == 5)
+    assert broker.committed(topic, settings) == 4
+
+
+def test_an_offset_inside_an_open_transaction_is_no_gap(broker, checkpoint):
+    topic, producer = broker.topic(), broker.transaction()
+    broker.send(topic, numbered(range(10)), producer)
+    for level in ("read_uncommitted", "read_committed"):
+        source = broker.kafka(topic, {"isolation.level": level})
+        assert run(Recorder(), source, checkpoint=checkpoint).learned == 10
 
 
 def test_rights_on_the_topics_are_enough_for_the_learner(broker, checkpoint, caplog):

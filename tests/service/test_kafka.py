@@ -5,7 +5,16 @@ from datetime import timedelta
 
 import pytest
 
-from streamsample.service import DeliveryError, Join, Kafka, SharedModel, SourceError, load, run
+from streamsample.service import (
+    DeliveryError,
+    Join,
+    Kafka,
+    SharedModel,
+    SourceError,
+    load,
+    loop,
+    run,
+)
 from streamsample.service.kafka import merging
 from streamsample.service.kafka.messages import RATE_HEADER
 from tests.service.brokers import group, learned, numbered
@@ -69,6 +78,19 @@ def test_the_group_follows_the_checkpoint_and_never_leads_it(broker, checkpoint,
     assert run(Recorder(), source, checkpoint=tmp_path / "another").learned == 100
 
 
+def test_a_bad_last_message_does_not_hold_the_checkpoint_back(broker, checkpoint, monkeypatch):
+    monkeypatch.setattr(loop, "SAVE_INTERVAL", 0.3)
+    topic, stop = broker.topic(), threading.Event()
+    broker.send(topic, [*numbered(range(10)), b"junk"], partition=0)
+    source = broker.kafka(topic, follow=True)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(run, Recorder(), source, checkpoint=checkpoint, stop=stop)
+        try:
+            wait_until(lambda: checkpoint.exists() and load(checkpoint).counters.rejected, 20)
+        finally:
+            stop.set()
+
+
 def test_without_a_group_id_nothing_is_committed(broker, checkpoint):
     topic = broker.topic()
     broker.send(topic, numbered(range(10)))
@@ -88,7 +110,9 @@ def test_a_misspelt_sink_is_said(broker, caplog):
 
 def test_a_sink_may_do_without_idempotence(broker):
     topic = broker.topic()
-    run(Recorder(), payments(3), scores=broker.kafka(topic, {"acks": 1}))
+    run(Recorder(), payments(3), scores=broker.kafka(topic, {"acks": 1}, timeout=1e9))
+    with pytest.raises(ValueError, match=r"leave transactional\.id out"):
+        run(Recorder(), payments(3), scores=broker.kafka(topic, {"transactional.id": "t"}))
     assert len(broker.read(topic)) == 3
 
 

@@ -122,7 +122,7 @@ def test_a_tombstone_does_not_overtake_a_value_that_is_retried(own_mock):
     own_mock.send(source, [{"y": 1}, None, None], key="k", partition=0)
     own_mock.mock.fail("Produce", "NOT_ENOUGH_REPLICAS")
     singly = own_mock.kafka(sink, {"batch.num.messages": 1})
-    relay(StreamSampler(HALF), own_mock.kafka(source, group()), singly)
+    relay(StreamSampler(HALF, method="over"), own_mock.kafka(source, group()), singly)
     assert [message.value() for message in own_mock.read(sink)] == [b'{"y": 1}', None, None]
 
 

@@ -159,7 +159,7 @@ def test_the_id_is_the_key_and_the_label_is_the_topic(schemas, broker):
     payments, chargebacks = broker.topic(), broker.topic()
     serialize = AvroSerializer(schemas, avro_schema(n="long"))
     send(broker, payments, serialize, [{"n": n} for n in range(30)], key=str, timestamp=1)
-    broker.send(chargebacks, [{"why": "stolen"}] * 3, key=lambda i: str(7 * i), timestamp=2)
+    broker.send(chargebacks, [{"why": "stolen"}, {}, b""], key=lambda i: str(7 * i), timestamp=2)
     broker.send(chargebacks, [{"why": "stolen"}] * 2, key=lambda i: (None, b"\xff")[i])
     source = broker.kafka(
         [payments, chargebacks],
@@ -213,7 +213,7 @@ def over_http(registry):
     return AvroDeserializer(SchemaRegistryClient({"url": registry.url, "max.retries": 0}))
 
 
-@pytest.mark.parametrize("trouble", ["hang up", 503, 401, 404])
+@pytest.mark.parametrize("trouble", ["hang up", "slow", 503, 401, 404, 200])
 @pytest.mark.parametrize("id", [None, "id"])
 def test_a_registry_that_is_down_loses_nothing(id, trouble, schemas, broker, checkpoint):
     topic, letters = broker.topic(), []

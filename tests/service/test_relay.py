@@ -146,7 +146,7 @@ def test_a_worker_commits_nothing_for_a_partition_that_it_has_lost():
     connection = Mock(fetched={("t", 0): 5, ("t", 1): 7}, ids={})
     connection.consumer.commit.return_value = []
     connection.settings.timeout = 1
-    membership = Membership(connection, flush=lambda: None)
+    membership = Membership(connection, flush=lambda: True)
     on_lost = connection.consumer.subscribe.call_args.kwargs["on_lost"]
     on_lost(connection.consumer, [TopicPartition("t", 0)])
     membership.mark_done()

@@ -31,12 +31,13 @@ class Survey:
     ids: dict[str, str | None]  # a topic that is made anew gets another
     starts: Offsets
     ends: Offsets
+    written: Offsets  # the ends, counting what open transactions hide
 
     def resume(self, partition: Partition, offset: int, id: str | None, allow_gaps: bool) -> int:
         """Where to go on, given an offset that was stored while the topic had `id`."""
         topic, number = partition
         start = self.starts[partition]
-        end = self.ends[partition]
+        end = self.written[partition]
         if self.is_made_anew(topic, id):
             Gap(f"{topic}[{number}] is of a topic that was made anew").allow_if(allow_gaps)
             return start
@@ -61,9 +62,8 @@ class Cluster:
         self._admin = settings.admin(self._troubles.append)
         self.wait = min(LONGEST_WAIT, settings.timeout / 3)
         levels = self._kafka.IsolationLevel
-        self._isolation = (
-            levels.READ_UNCOMMITTED if settings.reads_uncommitted else levels.READ_COMMITTED
-        )
+        self._uncommitted = levels.READ_UNCOMMITTED
+        self._isolation = self._uncommitted if settings.reads_uncommitted else levels.READ_COMMITTED
 
     def has(self, topic: str, soon: bool = False) -> bool:
         """Whether the topic exists, or with `soon` comes to exist in a moment."""
@@ -97,11 +97,13 @@ class Cluster:
             # Only a controller tells the ids, and librdkafka's mock cluster has none.
             has_ids = cluster.controller_id in cluster.brokers
             ids = self._ids(topics) if has_ids else dict.fromkeys(topics)
-        starts = self._offsets(partitions, self._spec.earliest())
-        return Survey(cluster.cluster_id, ids, starts, self.ends(partitions))
+        starts = self._offsets(partitions, self._spec.earliest(), self._uncommitted)
+        ends = self.ends(partitions)
+        written = self._offsets(partitions, self._spec.latest(), self._uncommitted)
+        return Survey(cluster.cluster_id, ids, starts, ends, written)
 
     def ends(self, partitions: Iterable[Partition]) -> Offsets:
-        return self._offsets(partitions, self._spec.latest())
+        return self._offsets(partitions, self._spec.latest(), self._isolation)
 
     def commit(self, group: str, offsets: Offsets) -> Future[Any]:
         """Store a group's offsets without joining it, and without waiting for the answer."""
@@ -115,11 +117,11 @@ class Cluster:
         ids = {topic: str(answer.result().topic_id) for topic, answer in answers.items()}
         return {topic: None if id == NO_ID else id for topic, id in ids.items()}
 
-    def _offsets(self, partitions: Iterable[Partition], which: Any) -> Offsets:
+    def _offsets(self, partitions: Iterable[Partition], which: Any, isolation: Any) -> Offsets:
         asked = {self._kafka.TopicPartition(*partition): which for partition in partitions}
         with self._asking():
             answers = self._admin.list_offsets(
-                asked, isolation_level=self._isolation, request_timeout=self.wait
+                asked, isolation_level=isolation, request_timeout=self.wait
             )
             return {(p.topic, p.partition): answer.result().offset for p, answer in answers.items()}
 

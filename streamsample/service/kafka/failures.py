@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from time import monotonic, sleep
+from traceback import walk_tb
 from typing import Any, TypeVar
 
 from streamsample.service.errors import SourceError
@@ -75,7 +76,7 @@ ADVICE = {
     "TOPIC_AUTHORIZATION_FAILED": "; the user needs the right Read on a source, Write on a sink",
 }
 
-HTTP_CLIENTS = {"authlib", "httpx", "httpx2", "requests", "urllib", "urllib3"}
+HTTP_CLIENTS = {"httpx", "httpx2", "requests", "urllib", "urllib3"}
 NOT_IN_REGISTRY = range(40400, 40500)  # the registry's own codes, unlike a proxy's bare 404
 
 
@@ -112,7 +113,9 @@ def is_registry_failure(error: BaseException) -> bool:
         packages = {kind.__module__.partition(".")[0] for kind in type(cause).__mro__}
         if isinstance(cause, ConnectionError | TimeoutError) or packages & HTTP_CLIENTS:
             return True
-        if type(cause).__name__ == "OAuthTokenError":
+        # A login page in the registry's place fails just as bad JSON does, but inside its client.
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(cause.__traceback__))
+        if any(module.endswith(".schema_registry_client") for module in modules):
             return True
     return False
 

@@ -94,8 +94,8 @@ class Decoder:
             return value
         if isinstance(value, bytes | str):
             value = decode(value)
-        if value is BLANK:
-            return b""
+        if value is BLANK:  # the key and the topic may be all that there is to say
+            value = {}
         if not hasattr(value, "keys"):
             raise BadEvent(f"{type(value).__name__} has no fields to put the key or the topic in")
         fields = dict(value)

@@ -1,11 +1,13 @@
 """Passes the relay's messages on, and sorts out those that the broker will never take.
 
 A broker refuses a whole batch over one message, and need not say which. So the refused messages are
-sent again in halves, until each has arrived or has been refused alone.
+sent again in halves, until each has arrived or has been refused alone. That can put a key's
+messages out of order, so its newest is then sent once more.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,39 +33,46 @@ class Forwarder:
         self.lost_copies = 0
 
     def send(self, copy: Copy) -> None:
-        message = copy.message
-        on_delivery = partial(self._note_failure, len(self._sent))
         self._sent.append(copy)
-        self._writer.send(
-            message.value(),
-            key=message.key(),
-            headers=copy.headers,
-            timestamp=max(message.timestamp()[1], 0),
-            on_delivery=on_delivery,
-        )
+        self._produce(len(self._sent) - 1)
 
     def flush(self) -> None:
         """Return once each message has arrived or is a dead letter."""
-        self._confirm()
-        self._refusals.check_events()
+        while self._sent:
+            arrivals = self._confirm(range(len(self._sent)))
+            overtaken = _overtaken(self._sent, arrivals)
+            self._sent = []
+            for copy in overtaken:
+                self.send(copy)
 
-    def _confirm(self) -> None:
+    def _produce(self, index: int) -> None:
+        message, headers = self._sent[index]
+        self._writer.send(
+            message.value(),
+            key=message.key(),
+            headers=headers,
+            timestamp=max(message.timestamp()[1], 0),
+            on_delivery=partial(self._note_failure, index),
+        )
+
+    def _confirm(self, indices: Sequence[int]) -> list[int]:
+        """Those of the copies on their way that arrive in the end, in the order of arrival."""
         self._writer.flush()
-        sent = self._sent
         errors = self._errors
-        self._sent = []
         self._errors = {}
-        if len(errors) < len(sent):
+        arrivals = [index for index in indices if index not in errors]
+        if arrivals:
             self._refusals.note_event()
-        if errors and len(sent) == 1:
-            self._give_up(sent[0].message, errors[0])
+        if errors and len(indices) == 1:
+            self._give_up(self._sent[indices[0]].message, errors[indices[0]])
         elif errors:
-            again = _to_send_again(sent, errors)
-            middle = len(again) // 2
-            for half in (again[:middle], again[middle:]):
-                for copy in half:
-                    self.send(copy)
-                self._confirm()
+            refused = sorted(errors)
+            middle = len(refused) // 2
+            for half in (refused[:middle], refused[middle:]):
+                for index in half:
+                    self._produce(index)
+                arrivals += self._confirm(half)
+        return arrivals
 
     def _give_up(self, message: Any, error: Any) -> None:
         self.lost_copies += 1
@@ -79,13 +88,10 @@ class Forwarder:
             self._writer.note_failure(error, message)
 
 
-def _to_send_again(sent: list[Copy], errors: dict[int, Any]) -> list[Copy]:
-    """The refused copies, and those that have overtaken one with their key, such as a tombstone."""
-    keys = set()
-    again = []
-    for index, copy in enumerate(sent):
-        key = copy.message.key()
-        if index in errors or (key is not None and key in keys):
-            keys.add(key)
-            again.append(copy)
-    return again
+def _overtaken(sent: list[Copy], arrivals: list[int]) -> list[Copy]:
+    """Each key's newest copy, such as a tombstone, if an older one has arrived after it."""
+    if arrivals == sorted(arrivals):
+        return []
+    last = {sent[index].message.key(): index for index in arrivals}
+    newest = {sent[index].message.key(): index for index in sorted(arrivals)}
+    return [sent[index] for key, index in newest.items() if key is not None and last[key] != index]

@@ -15,15 +15,19 @@ ID_NOTE = "topic id "  # goes with each committed offset; other programs leave o
 
 
 class Membership:
-    """Commits an offset only once `flush` has confirmed the output of all messages before it."""
+    """Commits an offset only once `flush` has confirmed the output of all messages before it.
 
-    def __init__(self, connection: Connection, flush: Callable[[], None]) -> None:
+    `flush` returns False while the sink refuses so much that the set-up may be wrong.
+    """
+
+    def __init__(self, connection: Connection, flush: Callable[[], bool]) -> None:
         self._connection = connection
         self._consumer = connection.consumer
         self._settings = settings = connection.settings
         self._flush = flush
         self._done: Offsets = {}
         self._committed: Offsets = {}
+        self._owes_a_commit = False
         self._reading = Patience(f"read the offsets of group {settings.group!r}", settings.timeout)
         self._committing = Patience(f"commit to group {settings.group!r}", settings.timeout)
         self._asked_at = monotonic()
@@ -50,16 +54,16 @@ class Membership:
 
     def commit(self) -> None:
         """If this fails, as it does during a rebalance, the next one makes up for it."""
-        self._flush()
-        if self._done == self._committed:
+        self._owes_a_commit = self._flush() and self._done != self._committed
+        if not self._owes_a_commit:
             self._committing.recover()
         elif self._committing.attempt(self._send_offsets):
             self._committed = dict(self._done)
+            self._owes_a_commit = False
 
     def abandon(self) -> None:
         """Flush and commit nothing more, not even when leaving the group."""
-        self._flush = lambda: None
-        self._committed = self._done
+        self._flush = lambda: False
 
     def did_all_alone(self) -> bool:
         return self._connection.reached_ends(self._done)
@@ -67,7 +71,7 @@ class Membership:
     def is_done(self) -> bool:
         """Whether the group has got through all that the topics held when this worker started."""
         connection = self._connection
-        if self._done != self._committed:
+        if self._owes_a_commit:
             return False
         if connection.reached_ends(connection.fetched):
             return True

@@ -49,6 +49,15 @@ class Lane:
     def __len__(self) -> int:
         return len(self.items) + len(self.messages)
 
+    def add(self, message: Any) -> None:
+        self.messages.append(message)
+        self.size += len(message) + OVERHEAD
+
+    def take(self) -> Item:
+        item = self.items.popleft()
+        self.size -= len(item.message) + OVERHEAD
+        return item
+
     def offset(self) -> int:
         return (self.items[0].message if self.items else self.messages[0]).offset()
 
@@ -120,21 +129,21 @@ class MergingReader(TopicReader):
 
     def _hold(self, messages: list[Any]) -> None:
         for message in messages:
-            lane = self._lanes[message.topic(), message.partition()]
-            lane.messages.append(message)
-            lane.size += len(message) + OVERHEAD
+            self._lanes[message.topic(), message.partition()].add(message)
 
     def _merge(self, most: int) -> list[Item]:
         """Held messages by time, until a partition with more to fetch has too few to compare."""
         turns = Turns()
         items: list[Item] = []
         is_known = all(self._line_up(p, turns) for p in self._connection.survey.ends)
-        while is_known and len(items) < most and (partition := turns.pop()):
-            lane = self._lanes[partition]
-            item = lane.items.popleft()
-            lane.size -= len(item.message) + OVERHEAD
-            items.append(item)
-            is_known = self._line_up(partition, turns)
+        try:
+            while is_known and len(items) < most and (partition := turns.pop()):
+                items.append(self._lanes[partition].take())
+                is_known = self._line_up(partition, turns)
+        except BaseException:  # the position that is then saved must not be past them
+            for item in reversed(items):
+                self._lanes[item.message.topic(), item.message.partition()].items.appendleft(item)
+            raise
         return items
 
     def _line_up(self, partition: Partition, turns: Turns) -> bool:

@@ -91,16 +91,18 @@ def relay(
         forwarder = Forwarder(output, refusals)
         worker = Worker(sampler, EventReader(label, parse=parse), forwarder, rejections)
 
-        def flush() -> None:
+        def flush() -> bool:
             forwarder.flush()
             if letters:
                 letters.flush()
+            return refusals.are_strays
 
         connection = source._connect(needs_group=True)
         stack.callback(connection.consumer.close)
         group = Membership(connection, flush)
         stack.callback(group.abandon)
         _relay_until_done(group, source._decoder(), worker, source.follow, stopper)
+        refusals.check_events()
     result = RelayResult(
         sampler.seen.total() - seen,
         sampler.kept.total() - kept - forwarder.lost_copies,

@@ -54,9 +54,11 @@ class Settings:
         return library().Consumer(defaults | self._without(PRODUCERS_ONLY) | ours)
 
     def producer(self, on_failure: Callable[[Any, Any], None]) -> Any:
+        if self._config.get("transactional.id"):
+            raise ValueError("a sink writes no transactions; leave transactional.id out")
         defaults = FOR_ALL | {
             "partitioner": "murmur2_random",  # a key goes where Java's client would put it
-            "message.timeout.ms": round(1000 * self.timeout),
+            "message.timeout.ms": min(round(1000 * self.timeout), 2**31 - 1),
             "message.max.bytes": 2 * MAX_BYTES,
         }
         ours = {"on_delivery": on_failure, "delivery.report.only.error": True}
