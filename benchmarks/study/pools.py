@@ -54,6 +54,14 @@ def keel_names():
     return sorted(enough, key=lambda name: len(labels[name]))
 
 
+def keel_halves(most_rows=None, count=None):
+    """Every other set, of which the first half served to choose the defaults."""
+    names = keel_names()
+    halves = {"tuned on": names[::2], "held out": names[1::2]}
+    fits = [name for name in names if not most_rows or len(load("real", name)[1]) <= most_rows]
+    return {half: [name for name in some if name in fits][:count] for half, some in halves.items()}
+
+
 def read_keel(path):
     """A KEEL file, with its text columns one-hot and without rows that have a missing value."""
     options = {"comment": "@", "skipinitialspace": True, "na_values": ["?", "<null>"]}

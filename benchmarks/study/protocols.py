@@ -5,7 +5,7 @@ model that leaves out folds i and j serves twice, as inner fold j of outer fold 
 and the outer models are those of the paper's protocol. So it takes 45 more fits, not 90.
 """
 
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 from sklearn.base import clone
@@ -61,7 +61,8 @@ def outer_scores(classifier, X, y):
     """A search's results, with ``scores[trial, fold]``."""
     numbers = fold_numbers(y)
     folds = [(numbers != fold, numbers == fold) for fold in range(FOLDS)]
-    search = ResamplingSearchCV(*CLASSIFIERS[classifier], methods=METHODS, cv=folds, progress=False)
+    options = {"methods": METHODS, "cv": folds, "racing": False, "progress": False}
+    search = ResamplingSearchCV(*CLASSIFIERS[classifier], **options)
     results = search.fit(X, y).cv_results_
     names = {"none": "none"} | {repr(sampler): name for name, sampler in SAMPLERS.items()}
     return {
@@ -78,10 +79,11 @@ def inner_scores(classifier, X, y):
     models = [clone(estimator).set_params(**setting) for setting in ParameterGrid(grid)]
     trainer, numbers = Trainer(models, X, y, AveragePrecision(0)), fold_numbers(y)
     candidates = list_candidates(METHODS, MULTIPLIERS, dict(enumerate(np.bincount(y))), seed=0)
-    inner = np.full((len(candidates) * len(models), FOLDS, FOLDS), np.nan)
+    entries = list(product(candidates, range(len(models))))
+    inner = np.full((len(entries), FOLDS, FOLDS), np.nan)
     for pair in combinations(range(FOLDS), 2):
         held = np.isin(numbers, pair)
-        trials = trainer.run(Fold(np.flatnonzero(~held), np.flatnonzero(held)), candidates)
+        trials = trainer.run(Fold(np.flatnonzero(~held), np.flatnonzero(held)), entries)
         for i, j in (pair, pair[::-1]):
             rows = numbers[held] == j
             hits = y[held][rows] == 1

@@ -36,7 +36,9 @@ def run(options):
     if not options.quick:
         compare("Ten times the paper's rows, n_jobs=2", [(10_000, 10, 0.1)], n_jobs=2)
     X, y = make_table(*sizes[-1])
-    peaks = [peak_bytes(lambda s=s: s.fit(X, y)) / 1e6 for s in searches("neighbours", y, 1)]
+    peaks = [
+        peak_bytes(lambda s=s: s.fit(X, y)) / 1e6 for s in searches(CLASSIFIERS["neighbours"], y, 1)
+    ]
     print_table(f"Peak memory, {len(y):,} rows", ["ours, MB", "peer, MB"], [peaks])
     header = [
         "model",
@@ -56,10 +58,10 @@ def compare(title, sizes, n_jobs=1, form=np.asarray):
     ratios = {name: [] for name in CLASSIFIERS}
 
     def cell(name, X, y):
-        ours, peer = searches(name, y, n_jobs)
+        ours, peer = searches(CLASSIFIERS[name], y, n_jobs)
         times = best_times(lambda: ours.fit(X, y), lambda: peer.fit(X, y), budget=0.5, rounds=2)
         in_model = ours.cv_results_["mean_fit_time"] + ours.cv_results_["mean_score_time"]
-        least = in_model.sum() * ours.n_splits_ / n_jobs
+        least = in_model @ ours.cv_results_["n_folds"] / n_jobs
         ratios[name].append(times[1] / times[0])
         return f"{times[1] / times[0]:.2f} ({times[1] / least:.1f})"
 
@@ -71,17 +73,15 @@ def compare(title, sizes, n_jobs=1, form=np.asarray):
 
     if n_jobs > 1:  # start the workers, and import both libraries in them
         X, y = make_table(*PAPER[0])
-        for search in searches("logistic", y, n_jobs):
+        for search in searches(CLASSIFIERS["logistic"], y, n_jobs):
             search.fit(X, y)
     header = ["rows", "features", "rare", *CLASSIFIERS]
     print_table(f"{title}: times faster (and the limit that the model sets)", header, rows())
 
 
-def searches(name, y, n_jobs):
+def searches(model, y, n_jobs):
     """Our default search, and the peer with the same distinct candidates."""
-    ours = ResamplingSearchCV(
-        CLASSIFIERS[name], cv=FOLDS, n_jobs=n_jobs, random_state=0, progress=False
-    )
+    ours = ResamplingSearchCV(model, cv=FOLDS, n_jobs=n_jobs, random_state=0, progress=False)
     ratio = y.sum() / (y == 0).sum()
     amounts = sorted({min(ratio * multiplier, 1.0) for multiplier in ours.multipliers[:-1]} | {1.0})
     samplers = [kind(random_state=0) for kind in (RandomUnderSampler, RandomOverSampler, SMOTE)]
@@ -89,7 +89,7 @@ def searches(name, y, n_jobs):
         {"sampler": ["passthrough"]},
         {"sampler": samplers, "sampler__sampling_strategy": amounts},
     ]
-    pipeline = Pipeline([("sampler", "passthrough"), ("model", CLASSIFIERS[name])])
+    pipeline = Pipeline([("sampler", "passthrough"), ("model", model)])
     options = {
         "scoring": "average_precision",
         "cv": FOLDS,

@@ -1,8 +1,10 @@
 """Resampling for tables, with imbalanced-learn's ``fit_resample`` interface."""
 
 from streamsample.batch.adaptive import ADASYN, BorderlineSMOTE
+from streamsample.batch.classifiers import Resampled, ResampledBagging, ResampledBoosting
 from streamsample.batch.cleaning import EditedNearestNeighbours, TomekLinks
 from streamsample.batch.combined import SMOTEENN, SMOTETomek
+from streamsample.batch.evolutionary import EvolutionaryUnderSampler
 from streamsample.batch.nearmiss import NearMiss
 from streamsample.batch.random import RandomOverSampler, RandomUnderSampler
 from streamsample.batch.search import ResamplingSearchCV
@@ -16,11 +18,15 @@ __all__ = [
     "SMOTEENN",
     "BorderlineSMOTE",
     "EditedNearestNeighbours",
+    "EvolutionaryUnderSampler",
     "NearMiss",
     "NeighbourhoodCleaningRule",
     "OneSidedSelection",
     "RandomOverSampler",
     "RandomUnderSampler",
+    "Resampled",
+    "ResampledBagging",
+    "ResampledBoosting",
     "ResamplingSearchCV",
     "ResamplingWarning",
     "SMOTETomek",

@@ -31,7 +31,8 @@ class BorderlineSMOTE(Interpolator):
         How many nearest rows decide whether a row is on the border.
     kind : {"borderline-1", "borderline-2"}
         The first takes partners from the source's class. The second takes them from any class,
-        and goes less than half-way towards a row of another.
+        and goes less than half-way towards a row of another. In this it follows
+        imbalanced-learn, where that differs from the paper.
     desired_dist, multiplier, sampling_strategy, categorical_features, random_state
         As for `SMOTE`.
 

@@ -48,6 +48,14 @@ class Sampler(Provenance, OneToOneFeatureMixin, BaseEstimator, ABC):
     random_state: Any = 0
     n_jobs: int | None = None
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if hasattr(cls, "_fit_resample"):
+            raise TypeError(
+                f"{cls.__name__} has imbalanced-learn's hook _fit_resample, which is never called "
+                "here: override _draw(table, quotas, rng), and return the Plan of the rows"
+            )
+
     def fit(self, X: Any, y: Any) -> Self:
         """Choose the rows and set the fitted attributes, without building the result."""
         if _is_dask(X):
@@ -75,7 +83,8 @@ class Sampler(Provenance, OneToOneFeatureMixin, BaseEstimator, ABC):
         tuple
             X, y and each aligned array in the order given, in the containers and dtypes that
             they came in. Original rows come first, in their order, and new rows after them.
-            pandas objects are indexed from 0.
+            pandas objects keep their index if the method only drops rows, and are otherwise
+            indexed from 0.
         """
         if _is_dask(X):
             from streamsample.batch.dask import resample

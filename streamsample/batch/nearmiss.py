@@ -26,8 +26,9 @@ class NearMiss(AmountSampler):
     version : {1, 2, 3}
         1 keeps the rows with the least mean distance to their nearest rows of the smallest
         class, and 2 to their farthest. 3 shortlists the rows nearest to each row of the smallest
-        class, and keeps those of them with the greatest mean distance. If the shortlist is too
-        short, version 1 makes up the quota, and a warning says so.
+        class, and keeps those of them with the greatest mean distance. In this it follows
+        imbalanced-learn, where that differs from the paper. If the shortlist is too short,
+        version 1 makes up the quota, and a warning says so.
     n_neighbors : int
         How many rows the mean is over.
     n_neighbors_ver3 : int

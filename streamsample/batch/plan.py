@@ -47,6 +47,11 @@ class Plan:
         """How many output rows are originals."""
         return self.n_rows if self.kept is None else len(self.kept)
 
+    @property
+    def only_drops(self) -> bool:
+        """Whether it is a choice among the original rows."""
+        return self.kept is not None and not len(self.source)
+
     def __len__(self) -> int:
         return self.n_kept + len(self.source)
 

@@ -22,6 +22,7 @@ OnDask = Literal["by partition", "by class"] | None
 
 
 class Planner(Protocol):
+    _sampling_type: ClassVar[str]
     _on_dask: ClassVar[OnDask]
     random_state: Any
 

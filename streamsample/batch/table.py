@@ -7,11 +7,13 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy.sparse import issparse
 
 from streamsample.batch.classes import RowClasses
 from streamsample.batch.containers import wrap
 from streamsample.batch.plan import Plan
 from streamsample.batch.space import as_points, check_finite
+from streamsample.batch.suspects import warn_of_numbers_as_text, warn_of_swamping
 from streamsample.core.labels import Label, list_labels
 from streamsample.neighbors.points import Points
 from streamsample.neighbors.search import MOST_OF_ALL, neighbours
@@ -74,7 +76,17 @@ class Table:
     def points(self, categorical: frozenset[int], rows: np.ndarray | None = None) -> Points:
         """All rows, or some, as points. Not remembered, since they can be as large as X."""
         count = self.n_rows if rows is None else len(rows)
-        return as_points(self.X.blocks(rows, categorical), count)
+        blocks = list(self.X.blocks(rows, categorical))
+        points = as_points(blocks, count)
+
+        def look_for_suspects() -> None:
+            if sum(block.kind == "category" for block in blocks) > len(categorical):
+                warn_of_numbers_as_text(self.X, categorical, rows)
+            if not any(issparse(block.values) for block in blocks):
+                warn_of_swamping(self.X, categorical, points, rows)
+
+        self.remember(("suspects", categorical), look_for_suspects)
+        return points
 
     def class_neighbours(
         self, label: Label, k: int, categorical: frozenset[int], needed: np.ndarray | None = None

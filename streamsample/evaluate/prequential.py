@@ -62,7 +62,7 @@ def compare(
         The service's `Join`. Its default label is also the truth of an event that has no label.
     positive
         The class that the scores are for. By default the rarest; with more than two classes,
-        average precision and ROC AUC are then the mean over all.
+        average precision and ROC AUC are then the mean over all but the largest.
     miss_cost
         For the score ``cost``: how many false alarms a miss costs.
     progress

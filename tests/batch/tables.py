@@ -15,14 +15,15 @@ CLEANERS = [
     batch.OneSidedSelection,
 ]
 COMBINED = [batch.SMOTETomek, batch.SMOTEENN]
-EXACT = [*RANDOM, *INTERPOLATORS, batch.NearMiss]
+EXACT = [*RANDOM, *INTERPOLATORS, batch.NearMiss, batch.EvolutionaryUnderSampler]
 SAMPLERS = [*EXACT, *CLEANERS, *COMBINED]
 
 
 def seeded(sampler, **parameters):
-    """A sampler with a fixed seed, if it takes one."""
-    seed = {"random_state": 0} if "random_state" in sampler().get_params() else {}
-    return sampler(**seed | parameters)
+    """A sampler with a fixed seed and a short search, if it takes those."""
+    known = sampler().get_params()
+    quick = {"random_state": 0, "n_generations": 2}
+    return sampler(**{name: value for name, value in quick.items() if name in known} | parameters)
 
 
 def make_table(*counts, features=3, gap=1.0, seed=0):

@@ -5,7 +5,13 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from streamsample.batch import SMOTE, NearMiss, RandomOverSampler, RandomUnderSampler
+from streamsample.batch import (
+    SMOTE,
+    EvolutionaryUnderSampler,
+    NearMiss,
+    RandomOverSampler,
+    RandomUnderSampler,
+)
 from tests.batch.tables import COMBINED, EXACT, counts_of, make_table, seeded
 
 PEERS = {
@@ -20,7 +26,7 @@ def counts_after(sampler, *counts, **parameters):
 
 
 def drops_rows(sampler):
-    return sampler in (RandomUnderSampler, NearMiss)
+    return sampler in (RandomUnderSampler, NearMiss, EvolutionaryUnderSampler)
 
 
 @pytest.mark.parametrize("sampler", EXACT)

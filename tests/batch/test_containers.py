@@ -134,10 +134,10 @@ def test_pandas_keeps_every_dtype(sampler):
     X_new, y_new = fitted.fit_resample(frame, labels)
     pd.testing.assert_frame_equal(frame, pandas_frame())
     pd.testing.assert_series_equal(X_new.dtypes, frame.dtypes)
-    pd.testing.assert_series_equal(
-        y_new, labels.iloc[fitted.sample_indices_].reset_index(drop=True)
-    )
-    assert X_new.index.equals(pd.RangeIndex(len(X_new))) and X_new.attrs == frame.attrs
+    sources = labels.iloc[fitted.sample_indices_]
+    adds_rows = len(set(fitted.sample_indices_)) < len(sources)
+    pd.testing.assert_series_equal(y_new, sources.reset_index(drop=True) if adds_rows else sources)
+    assert X_new.index.equals(y_new.index) and X_new.attrs == frame.attrs
     copied = {"flag", "text", "level", "nullable flag", "month", "arrow text", "money", "tags"}
     before, after = ({name: list(table[name]) for name in table} for table in (frame, X_new))
     assert_from_parents(before, after, fitted, blended=set(frame) - copied)
@@ -258,3 +258,13 @@ def test_labels_of_any_form_follow_their_rows(labels):
     y_new = sampler.fit_resample(X, labels)[1]
     assert len(y_new) == 180 and type(y_new) is type(labels)
     assert np.array_equal(np.asarray(y_new), np.asarray(labels)[sampler.sample_indices_])
+
+
+@pytest.mark.parametrize("n_rows", [300, 150_000])
+def test_rows_that_are_kept_can_be_looked_up_by_their_index(n_rows):
+    X, y = make_table(n_rows * 2 // 3, n_rows // 3)
+    frame = pd.DataFrame(X, index=np.arange(n_rows)[::-1] + 7)
+    labels = pd.Series(y, frame.index)
+    X_new, y_new, weights = seeded(RandomUnderSampler).fit_resample(frame, labels, w=frame[0])
+    assert frame.loc[X_new.index].equals(X_new)
+    assert labels.loc[y_new.index].equals(y_new) and weights.equals(X_new[0])

@@ -73,9 +73,11 @@ def test_counts_are_those_in_memory_however_the_rows_are_cut(
     lazy = resampled(sampler, cut(frame, ends))
     result = lazy.compute()
     assert Counter(result["label"]) == Counter(expected)
-    assert result.index.tolist() == list(range(len(expected)))
-    assert lazy.divisions[-1] == len(expected) - 1
-    sources = frame.iloc[result["id"]].reset_index(drop=True)
+    sources = frame.iloc[result["id"]]
+    if kind is not RandomUnderSampler:
+        sources = sources.reset_index(drop=True)
+        assert lazy.divisions[-1] == len(expected) - 1
+    assert result.index.tolist() == sources.index.tolist()
     assert result["label"].tolist() == sources["label"].tolist()
     originals = result["id"][result["a"] == sources["a"]]
     if kind is RandomUnderSampler:
@@ -271,7 +273,8 @@ def test_without_a_seed_a_lazy_result_still_computes_the_same_each_time(kind):
     first = result.compute()
     sampler.set_params(**{"replacement" if kind is RandomUnderSampler else "even": True})
     assert result.compute().equals(first)
-    assert result.partitions[-1].compute().equals(first.loc[result.divisions[-2] :])
+    last = result.partitions[-1].compute()
+    assert len(last) and last.equals(first.tail(len(last)))
 
 
 @pytest.mark.parametrize("kind", KINDS)

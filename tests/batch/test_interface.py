@@ -201,3 +201,11 @@ def test_a_narrow_numpy_integer_as_the_number_of_neighbours():
 def test_the_seed_of_a_combined_method_reaches_its_cleaner():
     sampler = SMOTETomek(tomek=OneSidedSelection(), random_state=0)
     assert len({sampler.fit(X, Y).sample_indices_.tobytes() for _ in range(4)}) == 1
+
+
+def test_a_subclass_with_imbalanced_learns_hook_is_refused():
+    with pytest.raises(TypeError, match=r"Mine has .* _fit_resample.* override _draw"):
+
+        class Mine(SMOTE):
+            def _fit_resample(self, X, y):
+                return X, y

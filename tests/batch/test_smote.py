@@ -77,6 +77,7 @@ def test_categorical_features_override_the_dtype(features, convert):
     assert set(values[:, 1]) == {0, 10, 20} and len(set(values[:, 0])) == 400
 
 
+@pytest.mark.filterwarnings("ignore:the text in column")
 def test_mixed_distances_are_those_of_smote_nc():
     X, y = make_table(600, 300)
     levels = np.random.default_rng(0).integers([3, 150], size=(900, 2))

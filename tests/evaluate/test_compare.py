@@ -24,10 +24,10 @@ def test_scores_are_scikit_learns_on_the_same_predictions(shares):
         probas.append([twin.predict_proba_one(x)[label] for label in range(len(shares))])
         twin.learn_one(x, y)
     truth, decisions = [y for _, y in events], np.argmax(probas, axis=1)
-    scores = np.array(probas)[:, 1] if len(shares) == 2 else np.array(probas)
+    rarer = np.eye(len(shares))[truth][:, 1:], np.array(probas)[:, 1:]
     row = compare({"nb": model}, iter(events))["nb"]
-    assert row["average_precision"] == pytest.approx(metrics.average_precision_score(truth, scores))
-    assert row["roc_auc"] == pytest.approx(metrics.roc_auc_score(truth, scores, multi_class="ovr"))
+    assert row["average_precision"] == pytest.approx(metrics.average_precision_score(*rarer))
+    assert row["roc_auc"] == pytest.approx(metrics.roc_auc_score(*rarer))
     assert row["balanced_accuracy"] == pytest.approx(
         metrics.balanced_accuracy_score(truth, decisions)
     )

@@ -4,6 +4,7 @@ import pickle
 from pathlib import Path
 
 import pytest
+from matplotlib.figure import Figure
 
 from tests.stored.make import PROBES, events, facts, two_class_models
 from tests.streams import train
@@ -56,3 +57,15 @@ def test_what_was_fitted_on_a_table_answers_as_it_did(stored):
     assert smote.follow(list(range(150))) == followed
     search, probabilities = stored["search"]
     assert search.predict_proba([[1.0, 0.5]]) == pytest.approx(probabilities)
+
+
+def test_a_stored_search_decides_as_it_was_scored_until_it_is_fitted_again(stored):
+    search, _ = stored["search"]
+    rows, y = zip(*events(0, 150), strict=True)
+    X = [list(row.values()) for row in rows]
+    own = search.best_estimator_.predict(X)
+    for opened in (search, pickle.loads(pickle.dumps(search))):
+        assert (opened.predict(X) == opened.predict_proba(X).argmax(axis=1)).all()
+        assert (opened.predict(X) != own).any()
+    assert search.plot(Figure().subplots()).lines
+    assert (search.fit(X, y).predict(X) == own).all()

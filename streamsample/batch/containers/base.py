@@ -52,6 +52,10 @@ class Container(ABC):
     def to_numpy(self) -> np.ndarray:
         """The values as one array, for labels."""
 
+    def plain_columns(self) -> Iterator[tuple[int, list[Any]]]:
+        """The position and Python values of each column that may be numbers or text."""
+        return enumerate(self.to_numpy().T.tolist())
+
     def factorize(self) -> tuple[list[Label], np.ndarray] | None:
         """The distinct values and each row's code, if there is a faster way than `to_numpy`."""
         return None

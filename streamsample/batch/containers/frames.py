@@ -82,6 +82,12 @@ class Frame(Container):
     def to_numpy(self) -> np.ndarray:
         return nw.from_native(self.table).to_numpy()
 
+    def plain_columns(self) -> Iterator[tuple[int, list[Any]]]:
+        for dtype, positions in self._by_dtype:
+            if dtype is nw.String or dtype.is_numeric():
+                columns = self._narwhals(positions, None).iter_columns()
+                yield from zip(positions, (column.to_list() for column in columns), strict=True)
+
     @abstractmethod
     def _rows(self, table: Any, rows: np.ndarray) -> Any:
         """Some rows of a table."""

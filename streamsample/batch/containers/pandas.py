@@ -20,10 +20,10 @@ _SMALL = 2**21  # values; up to here one copy costs less than handling each colu
 
 
 class PandasFrame(Container):
-    """A frame or a series. The result is indexed from 0."""
+    """A frame or a series. The result is indexed from 0, unless the plan only drops rows."""
 
     def __init__(self, frame: Any) -> None:
-        if not frame.flags.allows_duplicate_labels:  # copies have them until they are renumbered
+        if not frame.flags.allows_duplicate_labels:  # copies have them
             frame = frame.set_flags(allows_duplicate_labels=True)
         self.frame = frame
         self.shape = frame.shape
@@ -43,7 +43,11 @@ class PandasFrame(Container):
             out = self._build(plan, frozenset())
         else:
             out = frame.take(plan.sources())
-            out.index = self.pandas.RangeIndex(len(plan))
+            if not plan.only_drops:
+                out.index = self.pandas.RangeIndex(len(plan))
+            return self._with_attrs(out)
+        if plan.only_drops:
+            out.index = frame.index.take(plan.kept)
         return self._with_attrs(out)
 
     def blend(self, plan: Plan, categorical: frozenset[int]) -> Any:

@@ -45,10 +45,14 @@ def resample(sampler: Planner, X: Any, y: Any, aligned: Mapping[str, Any]) -> tu
     if not pieces:
         raise ValueError("the result would have no rows: every class has a quota of 0")
 
-    starts = np.cumsum([0, *(piece.n_rows for piece in pieces)]).tolist()
-    parts = [piece.delayed(start) for piece, start in zip(pieces, starts, strict=False)]
-    meta = source.meta.reset_index(drop=True)
-    divisions = (*starts[:-1], starts[-1] - 1)
+    meta = source.meta
+    divisions = None
+    starts = [None] * len(pieces)
+    if sampler._sampling_type != "under-sampling":  # new rows have no place in the old index
+        *starts, end = np.cumsum([0, *(piece.n_rows for piece in pieces)]).tolist()
+        meta = meta.reset_index(drop=True)
+        divisions = (*starts, end - 1)
+    parts = [piece.delayed(start) for piece, start in zip(pieces, starts, strict=True)]
     with dask.config.set({"dataframe.convert-string": False}):  # objects stay objects
         result = dd.from_delayed(parts, meta, divisions, verify_meta=False)
     X_new, y_new, *others = source.separate(result)

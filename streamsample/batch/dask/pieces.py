@@ -46,8 +46,8 @@ class Piece(NamedTuple):
     source: Any
     n_rows: int
 
-    def delayed(self, start: int) -> Any:
-        """The rows, indexed from `start`."""
+    def delayed(self, start: int | None) -> Any:
+        """The rows, indexed from `start`, or as they were if that is None."""
         return _task(_indexed, self.source, work=self.work, start=start)
 
 
@@ -161,9 +161,9 @@ def _unchanged(part: Any, counted: PartitionCounts) -> Piece:
     return Piece(partial(_checked, counted=counted), part, sum(counted.counts.values()))
 
 
-def _indexed(source: Any, work: Callable[[Any], pd.DataFrame], start: int) -> pd.DataFrame:
+def _indexed(source: Any, work: Callable[[Any], pd.DataFrame], start: int | None) -> pd.DataFrame:
     rows = work(source)
-    return rows.set_axis(pd.RangeIndex(start, start + len(rows)))
+    return rows if start is None else rows.set_axis(pd.RangeIndex(start, start + len(rows)))
 
 
 def _checked(part: pd.DataFrame, counted: PartitionCounts) -> pd.DataFrame:

@@ -11,8 +11,10 @@ from sklearn.base import clone
 
 from streamsample._utils.checks import check_number
 from streamsample.batch.base import AmountSampler, Sampler
+from streamsample.batch.plan import Plan
 from streamsample.batch.random import RandomOverSampler, RandomUnderSampler
 from streamsample.batch.smote import SMOTE
+from streamsample.batch.table import Table
 from streamsample.core.labels import Label, list_labels
 
 SAMPLERS = {
@@ -32,6 +34,12 @@ class Candidate:
     method: str
     multiplier: float
     sampler: Sampler | None
+
+    def plan(self, table: Table) -> Plan:
+        return Plan(table.n_rows) if self.sampler is None else self.sampler._plan(table)
+
+    def build(self, table: Table, plan: Plan) -> tuple[Any, Any]:
+        return table.build(plan) if self.sampler is None else self.sampler._build(table, plan)
 
     def __str__(self) -> str:
         return f"method {self.method!r} at multiplier {self.multiplier:.4g}"

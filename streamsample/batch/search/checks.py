@@ -5,33 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sklearn.utils import get_tags
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
 
 from streamsample.batch.classes import RowClasses
 from streamsample.batch.containers import wrap
 from streamsample.batch.search.folds import Fold
-from streamsample.batch.table import Table
+from streamsample.batch.training import check_classifier
 from streamsample.core.labels import list_labels
-
-
-def check_data(X: Any, y: Any, **aligned: Any) -> tuple[np.ndarray, RowClasses]:
-    """The labels as scikit-learn's classifiers read them, and their classes."""
-    table = Table(X, y)
-    if table.X.shape[1:] == (0,):
-        raise ValueError(
-            f"X has 0 feature(s) (shape={table.X.shape}) while a minimum of 1 is required."
-        )
-    y = column_or_1d(y, warn=True)
-    check_classification_targets(y)
-    counts = table.classes.counts
-    if len(counts) < 2:
-        raise ValueError(f"a search needs two classes, but y has 1 class: {list_labels(counts)}")
-    for name, values in aligned.items():
-        if values is not None:
-            wrap(values, name, table.n_rows)
-    return y, table.classes
 
 
 def check_known(y: Any, classes: np.ndarray) -> None:
@@ -45,15 +24,16 @@ def check_known(y: Any, classes: np.ndarray) -> None:
         )
 
 
-def check_model(model: Any, must_rank: bool) -> None:
+def check_model(model: Any, must_rank: bool, n_classes: int) -> None:
     """Refuse an estimator that cannot be trained on resampled rows, or cannot be scored."""
-    tags = get_tags(model)
+    check_classifier(model)
     name = type(model).__name__
-    if tags.estimator_type != "classifier":
-        raise TypeError(f"estimator must be a classifier, got {name}")
-    if tags.input_tags.pairwise:
-        raise ValueError(f"{name} takes a precomputed matrix, which cannot be resampled by rows")
-    if must_rank and not (hasattr(model, "predict_proba") or hasattr(model, "decision_function")):
+    if not must_rank or hasattr(model, "predict_proba"):
+        return
+    shapes = [value for key, value in model.get_params().items() if key.endswith("function_shape")]
+    if n_classes > 2 and "ovo" in shapes:
+        raise ValueError("average precision needs a score for each class, not for each pair")
+    if not hasattr(model, "decision_function"):
         raise TypeError(
             f"average precision needs predict_proba or decision_function, and {name} has "
             "neither: set scoring to a scorer of labels, such as 'balanced_accuracy'"

@@ -4,34 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
-from sklearn.model_selection import ParameterGrid
+from sklearn.model_selection import ParameterGrid, StratifiedGroupKFold
 from sklearn.utils import Tags, get_tags
-from sklearn.utils.metaestimators import available_if
-from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.metadata_routing import UNUSED, MethodMapping, process_routing
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
-from tqdm.auto import tqdm
 
+from streamsample._migrations import searches
 from streamsample.batch.draws import as_generator
-from streamsample.batch.search.candidates import METHODS, MULTIPLIERS, Candidate, list_candidates
-from streamsample.batch.search.checks import check_data, check_folds, check_known, check_model
+from streamsample.batch.search.candidates import METHODS, MULTIPLIERS, list_candidates
+from streamsample.batch.search.checks import check_folds, check_known, check_model
 from streamsample.batch.search.folds import Fold, make_folds
+from streamsample.batch.search.race import Race
 from streamsample.batch.search.results import plot_results, tabulate
 from streamsample.batch.search.scoring import AveragePrecision, FoldScorer, make_scorer
-from streamsample.batch.search.trials import Trainer, Trial, following
-
-
-def _has_proba(search: ResamplingSearchCV) -> bool:
-    return hasattr(getattr(search, "best_estimator_", search.estimator), "predict_proba")
-
-
-def _has_only_decisions(search: ResamplingSearchCV) -> bool:
-    model = getattr(search, "best_estimator_", search.estimator)
-    return hasattr(model, "decision_function") and not _has_proba(search)
+from streamsample.batch.search.trials import Trainer
+from streamsample.batch.training import check_data, estimator_has, fit_router, following, is_routing
 
 
 class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -54,10 +45,14 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         What to divide the imbalance ratio by. ``"balance"`` equalises the classes, and so does
         any number from the ratio up: these are tried once.
     cv : int, splitter or list of splits
-        A number gives shuffled, stratified folds, which keep any `groups` together.
+        A number gives shuffled, stratified folds, which keep any `groups` together. There are
+        fewer, with a warning, if a class has fewer rows.
     scoring : str or callable
         A scikit-learn scorer. The default is the average precision of the rare class, whatever
         its label; with more classes, the mean for all but the largest.
+    racing : bool or "auto"
+        Stop scoring the candidates that fall behind, from the second fold on. "auto" does so unless
+        the scorer judges `predict`, since a few folds say too little about that.
     n_jobs : int, optional
         Processes to train in. The result does not depend on it.
     random_state : int, Generator or RandomState, optional
@@ -82,7 +77,8 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     best_sampler_ : sampler or None
         The fitted sampler that gave those rows.
     cv_results_ : dict
-        Columns for a data frame, with a row for each candidate and setting.
+        Columns for a data frame, with a row for each candidate and setting. Where ``cut_short``
+        is true, only ``n_folds`` folds were scored, and the mean is an estimate.
     classes_ : ndarray
         The labels, in the order of the columns of `predict_proba`.
     n_splits_ : int
@@ -100,6 +96,9 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     0.2
     """
 
+    # The splitter asks for the groups, if it takes any.
+    __metadata_request__fit: ClassVar = {"groups": UNUSED}
+
     def __init__(
         self,
         estimator: Any,
@@ -109,6 +108,7 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         multipliers: Sequence[Any] = MULTIPLIERS,
         cv: Any = 10,
         scoring: Any = "average_precision",
+        racing: bool | Literal["auto"] = "auto",
         n_jobs: int | None = None,
         random_state: Any = None,
         progress: bool | None = None,
@@ -119,6 +119,7 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.multipliers = multipliers
         self.cv = cv
         self.scoring = scoring
+        self.racing = racing
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.progress = progress
@@ -139,21 +140,24 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             ``sample_weight`` also weights the scores.
         """
         y, classes = check_data(X, y, groups=groups, sample_weight=fit_params.get("sample_weight"))
+        fit_params, score_params, split_params = self._route(groups, fit_params)
         counts = classes.counts
         seed = int(as_generator(self.random_state).integers(2**32))
         candidates = list_candidates(self.methods, self.multipliers, counts, seed)
         settings = list(ParameterGrid(self.param_grid or {}))
         models = [clone(self.estimator).set_params(**clone(row, safe=False)) for row in settings]
-        scorer = make_scorer(self.scoring, self.estimator, np.array(list(counts.values())))
+        scorer = make_scorer(self.scoring, self.estimator, int(np.argmax(list(counts.values()))))
         by_precision = isinstance(scorer, AveragePrecision)
         for model in models:
-            check_model(model, by_precision)
-        folds = make_folds(self.cv, X, y, groups, classes, seed)
+            check_model(model, by_precision, len(counts))
+        folds = make_folds(self.cv, X, y, classes, seed, split_params)
         check_folds(folds, classes, Fold._fields if by_precision else ("training",))
 
-        fold_scorer = FoldScorer(Trainer(models, X, y, scorer, fit_params), folds)
-        trials = self._run(fold_scorer, candidates)
-        results = tabulate(candidates, settings, trials, fold_scorer.scores(trials))
+        fold_scorer = FoldScorer(Trainer(models, X, y, scorer, fit_params, score_params), folds)
+        race = Race(fold_scorer, candidates, self.racing)
+        race.run(self.n_jobs, self.progress)
+        trials = race.trials
+        results = tabulate(candidates, settings, trials, race.scores)
         index = int(results["rank_test_score"].argmin())
         best = candidates[index // len(settings)]
         setting = index % len(settings)
@@ -175,31 +179,32 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.n_splits_ = len(folds)
         self._calibration = calibration
         self._scorer = scorer
+        self._decides_by_proba = False
         return self
 
-    @available_if(_has_proba)
+    @estimator_has("predict_proba", "best_estimator_")
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability in the original mix, whatever mix the model was trained on."""
         check_is_fitted(self)
         proba = self.best_estimator_.predict_proba(X)
         return proba if self._calibration is None else self._calibration.apply(proba)
 
-    @available_if(_has_only_decisions)
+    @estimator_has("decision_function", "best_estimator_")
     def decision_function(self, X: Any) -> np.ndarray:
-        """The scores of an estimator that has no probabilities. They are not corrected."""
+        """The best estimator's own scores. They are not corrected."""
         check_is_fitted(self)
         return self.best_estimator_.decision_function(X)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable class in the original mix, or else the estimator's own answer.
+        """The best estimator's own decision, which is what a scorer of labels has judged.
 
-        Resampling does not move this threshold. To flag more rare rows, set one on
-        `predict_proba`.
+        It favours the classes that resampling has raised, so it need not be the likeliest class
+        of `predict_proba`.
         """
         check_is_fitted(self)
-        if not _has_proba(self):
-            return self.best_estimator_.predict(X)
-        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+        if self._decides_by_proba:
+            return self.classes_[self.predict_proba(X).argmax(axis=1)]
+        return self.best_estimator_.predict(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The score on new rows, by `scoring`."""
@@ -229,25 +234,27 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def feature_names_in_(self) -> np.ndarray:
         return self.best_estimator_.feature_names_in_
 
+    def get_metadata_routing(self) -> Any:
+        to_scorer = MethodMapping().add(caller="fit", callee="score")
+        to_splitter = MethodMapping().add(caller="fit", callee="split")
+        splitter = self.cv if hasattr(self.cv, "split") else StratifiedGroupKFold()
+        router = fit_router(self, self.estimator)
+        router.add(scorer=make_scorer(self.scoring, self.estimator), method_mapping=to_scorer)
+        return router.add(splitter=splitter, method_mapping=to_splitter)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags = replace(get_tags(self.estimator).input_tags)
         return tags
 
-    def _run(self, fold_scorer: FoldScorer, candidates: list[Candidate]) -> list[tuple[Trial, ...]]:
-        """The trials of each candidate and setting, by fold."""
-        trainer = fold_scorer.trainer
-        folds = fold_scorer.folds
-        # A job holds all the multipliers of a method, so that they share their neighbours.
-        methods = [list(group) for _, group in groupby(candidates, lambda each: each.method)]
-        jobs = (delayed(trainer.run)(fold, method) for fold in folds for method in methods)
-        width = len(candidates) * len(trainer.models)
-        trials: list[Trial] = []
-        hidden = None if self.progress is None else not self.progress
-        with tqdm(desc="Searching", total=width * len(folds), unit="fit", disable=hidden) as bar:
-            for done in Parallel(self.n_jobs, return_as="generator")(jobs):
-                if not trials:
-                    fold_scorer.dry_run(done[0])
-                trials += done
-                bar.update(len(done))
-        return [tuple(trials[place::width]) for place in range(width)]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(searches.upgrade(state))
+
+    def _route(self, groups: Any, params: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+        """The parameters for the estimator, the scorer and the splitter."""
+        grouped = {} if groups is None else {"groups": groups}
+        if is_routing():
+            routes = process_routing(self, "fit", **params, **grouped)
+            return routes.estimator.fit, routes.scorer.score, routes.splitter.split
+        weights = params.get("sample_weight")
+        return params, {} if weights is None else {"sample_weight": weights}, grouped

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check
 
 from streamsample._utils.checks import check_number
 from streamsample.batch.classes import RowClasses
+from streamsample.batch.warnings import warn
 
 
 class Fold(NamedTuple):
@@ -18,23 +20,25 @@ class Fold(NamedTuple):
     validation: np.ndarray
 
 
-def make_folds(cv: Any, X: Any, y: Any, groups: Any, classes: RowClasses, seed: int) -> list[Fold]:
+def make_folds(
+    cv: Any, X: Any, y: Any, classes: RowClasses, seed: int, split_params: Mapping[str, Any]
+) -> list[Fold]:
     """The folds of a splitter or a list. A number means shuffled, stratified folds."""
     if not hasattr(cv, "split") and not np.iterable(cv):
         check_number(cv, "cv", at_least=2, whole=True)
         rare = classes.smallest
         count = classes.counts[rare]
         if count < cv:
-            advice = f"set cv={count} or fewer" if count > 1 else "a search needs at least 2"
-            raise ValueError(
-                f"class {rare!r} has {count:,} of the {len(y):,} rows, too few to put one in each "
-                f"of {cv} folds: {advice}"
-            )
-        splitter = StratifiedKFold if groups is None else StratifiedGroupKFold
+            few = f"class {rare!r} has {count:,} of the {len(y):,} rows, too few for {cv} folds"
+            if count < 2:
+                raise ValueError(f"{few}: a search needs at least 2 of each class")
+            warn(f"{few}: the search uses {count}")
+            cv = count
+        splitter = StratifiedKFold if split_params.get("groups") is None else StratifiedGroupKFold
         cv = splitter(cv, shuffle=True, random_state=seed)
     rows = np.arange(len(y))
-    splits = check_cv(cv).split(X, y, groups)
+    splits = check_cv(cv).split(X, y, **split_params)
     folds = [Fold(*(np.sort(rows[part]) for part in split)) for split in splits]
     if not folds:
-        raise ValueError("cv gave no folds. If it is a as_generator, it may have been used already")
+        raise ValueError("cv gave no folds. If it is a generator, it may have been used already")
     return folds

@@ -30,32 +30,37 @@ def ranking(scores: np.ndarray, *ties: np.ndarray) -> np.ndarray:
 def tabulate(
     candidates: Sequence[Candidate],
     settings: Sequence[dict[str, Any]],
-    trials: Sequence[Sequence[Trial]],
+    trials: Sequence[Mapping[int, Trial]],
     scores: np.ndarray,
 ) -> dict[str, Any]:
     """Columns with an entry for each candidate and, within it, each setting."""
 
     def mean(name: str) -> np.ndarray:
-        return np.mean([[getattr(trial, name) for trial in row] for row in trials], axis=1)
+        return np.array([np.mean([getattr(t, name) for t in row.values()]) for row in trials])
 
     rows = list(product(candidates, settings))
     _report_failures([candidate for candidate, _ in rows], trials)
+    n_folds = np.array(list(map(len, trials)))
     results: dict[str, Any] = {
         "method": np.array([candidate.method for candidate, _ in rows], object),
         "multiplier": np.array([candidate.multiplier for candidate, _ in rows]),
         "params": [dict(setting) for _, setting in rows],
         "imbalance_ratio": mean("imbalance_ratio"),
         "rows_changed": mean("rows_changed"),
-        "mean_test_score": scores.mean(axis=1),
-        "std_test_score": scores.std(axis=1),
+        "n_folds": n_folds,
+        "cut_short": n_folds < scores.shape[1],
     }
-    if np.isnan(results["mean_test_score"]).all():
-        number = np.isnan(scores).sum(axis=0).argmax() + 1
+    complete = scores[~results["cut_short"]]
+    if np.isnan(complete.mean(axis=1)).all():
+        number = np.isnan(complete).sum(axis=0).argmax() + 1
         raise ValueError(
             f"every candidate scored NaN, most often on fold {number} of {scores.shape[1]}. "
             "Many scorers need each class among a fold's validation rows"
         )
-    order = ranking(results["mean_test_score"], results["multiplier"], results["rows_changed"])
+    means, results["std_test_score"] = _means_and_deviations(scores, trials, complete)
+    results["mean_test_score"] = means
+    order = ranking(means, results["multiplier"], results["rows_changed"])
+    order = order[np.lexsort([results["cut_short"][order], np.isnan(means[order])])]
     results["rank_test_score"] = order.argsort() + 1
     results["mean_fit_time"] = mean("fit_time")
     results["mean_score_time"] = mean("score_time")
@@ -64,9 +69,24 @@ def tabulate(
     return results | {f"split{fold}_test_score": column for fold, column in enumerate(scores.T)}
 
 
-def _report_failures(candidates: Sequence[Candidate], trials: Sequence[Sequence[Trial]]) -> None:
+def _means_and_deviations(
+    scores: np.ndarray, trials: Sequence[Mapping[int, Trial]], complete: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Folds differ, so an entry that was cut short gets the best mean less its gap to the best."""
+    best = complete[np.nanargmax(complete.mean(axis=1))]
+    means = []
+    deviations = []
+    for row, folds in zip(scores, map(sorted, trials), strict=True):
+        means.append(row[folds].mean() + (best.mean() - best[folds].mean()))
+        deviations.append(row[folds].std())
+    return np.array(means), np.array(deviations)
+
+
+def _report_failures(
+    candidates: Sequence[Candidate], trials: Sequence[Mapping[int, Trial]]
+) -> None:
     """Warn of the rows of the results that failed on a fold, or raise if all of them did."""
-    reasons = [next((trial.failure for trial in row if trial.failure), None) for row in trials]
+    reasons = [next((t.failure for t in row.values() if t.failure), None) for row in trials]
     failed = [f"{each}: {why}" for each, why in zip(candidates, reasons, strict=True) if why]
     if len(failed) == len(trials):
         raise ValueError(f"every candidate failed. The first was {failed[0]}")
@@ -85,6 +105,7 @@ def plot_results(results: Mapping[str, Any], score_name: str, ax: Any) -> Any:
     ax = axes(ax)
     ratios = results["imbalance_ratio"]
     scores = results["mean_test_score"]
+    is_cut = results["cut_short"]
     order = results["rank_test_score"].argsort()
     for method in dict.fromkeys(results["method"]):
         rows = order[results["method"][order] == method]
@@ -93,12 +114,14 @@ def plot_results(results: Mapping[str, Any], score_name: str, ax: Any) -> Any:
             ax.axhline(scores[rows[0]], color="black", linestyle=":", linewidth=1)
             ax.plot(ratios[rows], scores[rows], "s", color="black", label="no resampling")
         else:
-            ax.plot(ratios[rows], scores[rows], marker="o", markersize=4, label=method)
+            ax.plot(ratios[rows], scores[rows], marker="o", markersize=5, label=method)
+            cut = rows[is_cut[rows]]
+            ax.plot(ratios[cut], scores[cut], "o", markersize=2.5, color="white")
     ring = {"markersize": 13, "fillstyle": "none", "color": "crimson"}
     ax.plot(ratios[order[:1]], scores[order[:1]], "o", label="best", **ring)
     ax.set(xscale="log", xlabel="imbalance ratio after resampling", ylabel=score_name)
     ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
     ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_formatter(ticker.NullFormatter())
-    ax.legend()
+    ax.legend(title="hollow: cut short" if is_cut.any() else None)
     return ax

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import check_scoring
+from sklearn.utils.metadata_routing import MetadataRequest
 
+from streamsample.batch.search.answers import Answers
 from streamsample.batch.search.calibration import Calibration
 from streamsample.batch.search.folds import Fold
 from streamsample.batch.search.trials import Trainer, Trial
@@ -51,6 +52,11 @@ class AveragePrecision:
         ]
         return sum(each) / len(each)
 
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
+
 
 def _scores_by_class(model: Any, X: Any) -> np.ndarray:
     if hasattr(model, "predict_proba"):
@@ -58,92 +64,62 @@ def _scores_by_class(model: Any, X: Any) -> np.ndarray:
     scores = model.decision_function(X)
     if scores.ndim == 1:
         return np.column_stack([-scores, scores])
-    for name, value in model.get_params().items():
-        if name.endswith("function_shape") and value == "ovo":
-            raise ValueError("average precision needs a score for each class, not for each pair")
     return scores
 
 
-def make_scorer(scoring: Any, estimator: Any, sizes: np.ndarray) -> Callable[..., float]:
-    """The scorer for a name or a function, given the rows of each class."""
+def make_scorer(scoring: Any, estimator: Any, largest: int = 0) -> Callable[..., float]:
+    """The scorer for a name or a function, given the place of the largest class."""
     if not isinstance(scoring, str) and not callable(scoring):
         raise TypeError(f"scoring must be one scorer, by name or as a function, got {scoring!r}")
     if scoring == "average_precision":
-        return AveragePrecision(int(sizes.argmax()))
+        return AveragePrecision(largest)
     return check_scoring(estimator, scoring)
 
 
 class FoldScorer:
-    """Scores the trials of a search. ``trials[i]`` is always one model's trial on fold i."""
+    """Scores the trials of a search. ``trials[i]`` is one entry's trial on fold i."""
 
     def __init__(self, trainer: Trainer, folds: Sequence[Fold]) -> None:
         self.trainer = trainer
         self.folds = folds
-        self.classes, codes = np.unique(trainer.y, return_inverse=True)
-        self.rows = np.concatenate([fold.validation for fold in folds])
-        self.codes = codes[self.rows]
-        weights = trainer.fit_params.get("sample_weight")
-        self.weights = (
-            np.ones(len(self.rows)) if weights is None else np.asarray(weights)[self.rows]
-        )
+        self.classes, self.codes = np.unique(trainer.y, return_inverse=True)
+        weights = trainer.score_params.get("sample_weight")
+        self.weights = np.ones(len(trainer.y)) if weights is None else np.asarray(weights)
 
-    def calibration(self, trials: Sequence[Trial], among: Any = slice(None)) -> Calibration | None:
-        """The way back to the original mix, learned from `among` the validation rows.
+    def calibration(
+        self, trials: Mapping[int, Trial], without: int | None = None
+    ) -> Calibration | None:
+        """The way back to the original mix. None if there is no need, or no probabilities.
 
-        None if there is no need, or no probabilities.
+        It is learned `without` the rows of that fold, so as not to be scored on them. If the other
+        folds lack a class, as when there is only one fold, all have to serve.
         """
-        proba = [trial.proba for trial in trials if trial.proba is not None]
-        if len(proba) < len(trials) or not any(trial.rows_changed for trial in trials):
+        each = [trial.proba for trial in trials.values() if trial.proba is not None]
+        if len(each) < len(trials) or not any(trial.rows_changed for trial in trials.values()):
             return None
-        return Calibration.fit(np.concatenate(proba)[among], self.codes[among], self.weights[among])
+        proba = np.concatenate(each)
+        rows = np.concatenate([self.folds[fold].validation for fold in trials])
+        if without is not None:
+            others = ~np.isin(rows, self.folds[without].validation)
+            if np.bincount(self.codes[rows], self.weights[rows] * others, len(self.classes)).all():
+                proba = proba[others]
+                rows = rows[others]
+        return Calibration.fit(proba, self.codes[rows], self.weights[rows])
 
-    def scores(self, every: Sequence[Sequence[Trial]]) -> np.ndarray:
-        """A row of scores by fold for each list of trials."""
+    def scores(self, trials: Mapping[int, Trial]) -> np.ndarray:
+        """An entry's score on each fold, which is NaN where it has no trial."""
         # With two classes, calibration keeps the order of the rows, and so their precision.
         by_rank = isinstance(self.trainer.scorer, AveragePrecision) and len(self.classes) == 2
-        scores = np.empty((len(every), len(self.folds)))
-        for column, fold in enumerate(self.folds):
-            validation = self.trainer.rows(fold.validation)
-            others = self._outside(fold)
-            for row, trials in enumerate(every):
-                calibration = None if by_rank else self.calibration(trials, others)
-                scores[row, column] = self._score(trials[column], validation, calibration)
+        scores = np.full(len(self.folds), np.nan)
+        for fold, trial in trials.items():
+            scores[fold] = trial.score
+            needs_correction = "predict_proba" in trial.asked and not by_rank
+            if needs_correction and (calibration := self.calibration(trials, without=fold)):
+                scores[fold] = self._corrected_score(trial, self.folds[fold], calibration)
         return scores
 
-    def dry_run(self, trial: Trial) -> None:
-        """Score a trial of the first fold, so that a faulty scorer stops the search early."""
-        self._score(trial, self.trainer.rows(self.folds[0].validation), None)
-
-    def _score(self, trial: Trial, validation: Any, calibration: Calibration | None) -> float:
-        if trial.proba is None:
-            return trial.score
-        proba = trial.proba if calibration is None else calibration.apply(trial.proba)
-        model = Predictions(self.classes, validation[0], proba)
-        return float(self.trainer.score(model, *validation))
-
-    def _outside(self, fold: Fold) -> np.ndarray:
-        """The validation rows to learn a fold's correction from, so as not to be scored on them.
-
-        If the other folds lack a class, as when there is only one fold, all have to serve.
-        """
-        others = ~np.isin(self.rows, fold.validation)
-        sizes = np.bincount(self.codes[others], self.weights[others], len(self.classes))
-        return others if sizes.all() else np.ones_like(others)
-
-
-class Predictions(ClassifierMixin, BaseEstimator):
-    """What a scorer gets in place of a model: its answers for one fold's validation rows."""
-
-    def __init__(self, classes: np.ndarray, X: Any, proba: np.ndarray) -> None:
-        self.classes = classes
-        self.X = X
-        self.proba = proba
-        self.classes_ = classes
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        if X is not self.X:
-            raise ValueError("a scorer must predict on the X that it was given, as it stands")
-        return self.proba
-
-    def predict(self, X: Any) -> np.ndarray:
-        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+    def _corrected_score(self, trial: Trial, fold: Fold, calibration: Calibration) -> float:
+        X, y, score_params = self.trainer.rows(fold.validation, self.trainer.score_params)
+        proba = calibration.apply(trial.answers["predict_proba"])
+        answers = Answers(self.classes, X, {**trial.answers, "predict_proba": proba})
+        return float(self.trainer.scorer(answers, X, y, **score_params))

@@ -12,11 +12,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification
 from sklearn.dummy import DummyClassifier
-from sklearn.exceptions import FitFailedWarning, NotFittedError
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.exceptions import FitFailedWarning, NotFittedError, UnsetMetadataPassedError
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
-from sklearn.metrics import average_precision_score, get_scorer
+from sklearn.metrics import average_precision_score, get_scorer, make_scorer
 from sklearn.model_selection import (
+    FixedThresholdClassifier,
     GridSearchCV,
     GroupKFold,
     KFold,
@@ -47,7 +49,7 @@ SAMPLERS = [
 
 
 def search(estimator=None, **options):
-    options = {"cv": 3, "multipliers": [2, "balance"], "random_state": 0} | options
+    options = {"cv": 3, "multipliers": [2, "balance"], "random_state": 0, "racing": False} | options
     return ResamplingSearchCV(GaussianNB() if estimator is None else estimator, **options)
 
 
@@ -69,12 +71,15 @@ def spy():
             calls.append((*self.trained_, X))
             return np.full((len(X), 2), 0.5)
 
+        def predict(self, X):
+            return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
     return Spy(), calls
 
 
 @parametrize_with_checks(
     [
-        search(DecisionTreeClassifier(random_state=0), cv=2, multipliers=[2]),
+        search(DecisionTreeClassifier(random_state=0), cv=10, racing=True, methods=["under"]),
         search(GaussianNB(), cv=2, methods=["smote"], multipliers=["balance"]),
         search(RidgeClassifier(), cv=2, methods=["over"], multipliers=[2]),
     ]
@@ -84,23 +89,32 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+BY_MARGIN = make_scorer(average_precision_score, response_method="decision_function")
+
+
 @pytest.mark.parametrize(
-    ("estimator", "name", "values"),
+    ("estimator", "name", "values", "scoring"),
     [
-        (DecisionTreeClassifier(random_state=0), "max_depth", [2, 4]),
-        (RidgeClassifier(), "alpha", [1, 100]),
+        (DecisionTreeClassifier(random_state=0), "max_depth", [2, 4], "average_precision"),
+        (RidgeClassifier(), "alpha", [1, 100], "average_precision"),
+        (LogisticRegression(), "C", [1], "recall"),
+        (LogisticRegression(), "C", [1], BY_MARGIN),
+        (LogisticRegression(), "C", [1], "roc_auc"),
+        (KNeighborsClassifier(), "n_neighbors", [5], "f1"),
+        (RandomForestClassifier(3, random_state=0), "max_depth", [3], "balanced_accuracy"),
     ],
 )
-def test_scores_are_those_of_a_grid_search_over_a_pipeline(estimator, name, values):
+def test_scores_are_those_of_a_grid_search_over_a_pipeline(estimator, name, values, scoring):
     kinds, cv = (RandomUnderSampler, RandomOverSampler, SMOTE), StratifiedKFold(3)
     methods = ["none", *(kind(random_state=1) for kind in kinds)]
-    ours = search(estimator, param_grid={name: values}, methods=methods, cv=cv).fit(X, y)
+    ours = search(estimator, param_grid={name: values}, methods=methods, cv=cv, scoring=scoring)
+    ours.fit(X, y)
     steps = [kind(multiplier=m, random_state=1) for kind in kinds for m in (2, None)]
     peer = GridSearchCV(
         Pipeline([("a", "passthrough"), ("b", estimator)]),
         {"a": ["passthrough", *steps], f"b__{name}": values},
         cv=cv,
-        scoring="average_precision",
+        scoring=scoring,
     ).fit(X, y)
     for column in ("mean_test_score", "std_test_score", "split2_test_score"):
         assert ours.cv_results_[column] == pytest.approx(peer.cv_results_[column])
@@ -110,6 +124,7 @@ def test_scores_are_those_of_a_grid_search_over_a_pipeline(estimator, name, valu
     )
     assert ours.best_params_ == {name: peer.best_params_[f"b__{name}"]}
     assert ours.score(X, y) == pytest.approx(peer.score(X, y))
+    assert (ours.predict(X) == peer.predict(X)).all()
 
 
 @pytest.mark.parametrize("cv", [3, TimeSeriesSplit(3), KFold(3, shuffle=True, random_state=0)])
@@ -158,9 +173,40 @@ def test_weights_also_weight_the_scores(scoring):
     assert ours.best_score_ == pytest.approx(peer.best_score_)
 
 
+@pytest.mark.parametrize("scoring", ["average_precision", "f1"])
+@pytest.mark.parametrize("cv", [3, GroupKFold(3)])
+def test_with_metadata_routing_each_part_gets_what_it_asks_for(scoring, cv):
+    extras = {"sample_weight": np.linspace(0.1, 5, len(y)), "groups": np.arange(len(y)) // 4}
+    plain = search(cv=cv, scoring=scoring).fit(X, y, **extras)
+    with config_context(enable_metadata_routing=True):
+        if scoring == "f1":
+            with pytest.raises(UnsetMetadataPassedError):
+                search(cv=cv, scoring=scoring).fit(X, y, **extras)
+            scoring = get_scorer(scoring).set_score_request(sample_weight=True)
+        routed = search(GaussianNB().set_fit_request(sample_weight=True), cv=cv, scoring=scoring)
+        assert scores(routed.fit(X, y, **extras)) == pytest.approx(scores(plain))
+        outer = get_scorer("accuracy").set_score_request(sample_weight=False)
+        assert cross_val_score(routed, X, y, cv=2, scoring=outer, params=extras).min() > 0.5
+
+
+def test_with_few_rare_rows_there_are_fewer_folds():
+    rows = np.sort([*np.flatnonzero(y == 0), *np.flatnonzero(y)[:7]])
+    with pytest.warns(batch.ResamplingWarning, match="too few for 10 folds: the search uses 7"):
+        assert ResamplingSearchCV(GaussianNB()).fit(X[rows], y[rows]).n_splits_ == 7
+    with pytest.raises(ValueError, match="at least 2 of each class"):
+        ResamplingSearchCV(GaussianNB()).fit(X[:20], np.arange(20) == 0)
+
+
+def test_thresholds_in_a_grid_are_told_apart():
+    model, grid = FixedThresholdClassifier(LogisticRegression()), {"threshold": [0.9, 0.5, 0.05]}
+    fitted = search(model, param_grid=grid, methods=["over"], multipliers=[2], scoring="recall")
+    assert (np.diff(scores(fitted.fit(X, y))) > 0.1).all()
+    assert (fitted.predict(X) == (fitted.best_estimator_.predict_proba(X)[:, 1] >= 0.05)).all()
+
+
 def test_multipliers_past_balance_are_one_candidate(spy):
     estimator, calls = spy
-    results = ResamplingSearchCV(estimator, methods=["over"]).fit(X, y).cv_results_
+    results = ResamplingSearchCV(estimator, methods=["over"], racing=False).fit(X, y).cv_results_
     assert results["multiplier"].tolist() == [1.25, 1.5, 2, 3, 5, 7]
     assert results["imbalance_ratio"] == pytest.approx(7 / results["multiplier"], rel=0.02)
     assert len(calls) == 6 * 10
@@ -218,7 +264,7 @@ def test_a_faulty_scorer_stops_the_search_at_its_first_fit(spy):
     estimator, calls = spy
     with pytest.raises(ValueError, match="pos_label"):
         search(estimator, scoring="f1").fit(X, np.where(y, "fraud", "ok"))
-    assert len(calls) == 1
+    assert len(calls) <= 1
 
 
 def test_score_refuses_labels_that_are_not_for_these_rows():
@@ -263,7 +309,7 @@ def test_the_rare_class_is_scored_whatever_its_label(labels):
     fitted = search(cv=cv).fit(X, named)
     assert scores(fitted) == pytest.approx(scores(search(cv=cv).fit(X, y)))
     assert fitted.classes_.tolist() == sorted(labels)
-    assert (fitted.predict(X) == named).mean() > 0.8
+    assert (fitted.predict(X) == np.array(labels)[search(cv=cv).fit(X, y).predict(X)]).all()
 
 
 def test_more_classes_score_all_but_the_largest():
@@ -302,7 +348,7 @@ def test_pipelines_get_their_own_kind_of_rows():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"cv": 31}, ValueError, "class 1 has 30 of the 240 rows.* 31 folds: set cv=30"),
+        ({"racing": "yes"}, ValueError, "racing must be"),
         (
             {"cv": KFold(60)},
             ValueError,

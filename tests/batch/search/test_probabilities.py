@@ -46,13 +46,13 @@ def test_probabilities_are_for_the_original_mix_and_keep_their_order(estimator, 
     search = balanced(estimator, method)
     proba = search.predict_proba(X[NEW])
     assert proba[:, 1].mean() == pytest.approx(y[NEW].mean(), rel=0.15)
-    assert (search.predict(X[NEW]) == proba.argmax(axis=1)).all()
+    assert (search.predict(X[NEW]) == search.best_estimator_.predict(X[NEW])).all()
     own = search.best_estimator_.predict_proba(X[NEW])[:, 1]
     assert search.score(X[NEW], y[NEW]) == pytest.approx(average_precision_score(y[NEW], own))
 
 
 @pytest.mark.parametrize("scoring", ["neg_log_loss", "accuracy"])
-def test_scorers_see_the_corrected_probabilities(scoring):
+def test_what_is_scored_is_what_new_rows_get(scoring):
     search = balanced(DecisionTreeClassifier(random_state=0), "under", scoring=scoring)
     assert search.best_score_ == pytest.approx(search.score(X[NEW], y[NEW]), abs=0.03)
 

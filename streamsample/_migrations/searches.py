@@ -1,0 +1,18 @@
+"""A `ResamplingSearchCV` of 0.1.0 scored every fold, and decided by its corrected probabilities."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def upgrade(state: dict[str, Any]) -> dict[str, Any]:
+    if "racing" in state:
+        return state
+    state = state | {"racing": False}
+    if results := state.get("cv_results_"):
+        n_folds = np.full(len(results["method"]), state["n_splits_"])
+        state["cv_results_"] = results | {"n_folds": n_folds, "cut_short": n_folds < 0}
+        state["_decides_by_proba"] = hasattr(state["best_estimator_"], "predict_proba")
+    return state
