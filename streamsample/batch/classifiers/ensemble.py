@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -39,7 +40,7 @@ class Training:
 
     def __init__(self, estimator: Any, X: Any, y: Any, fit_params: Mapping[str, Any]) -> None:
         check_classifier(estimator)
-        self.estimator = estimator
+        self.estimator = clone(estimator)
         self.y, _ = check_data(X, y, sample_weight=fit_params.get("sample_weight"))
         self.classes, self.codes = np.unique(self.y, return_inverse=True)
         self.rows = Rows(X, self.estimator)
@@ -52,14 +53,20 @@ class Training:
     def fit(self, sample: Sample, seed: int, fit_params: Mapping[str, Any]) -> Any:
         plan = Plan(len(self.y), no_rows(), sample.sources)
         X = self._container.build(plan) if sample.X is None else Rows(sample.X, self.estimator).X
-        member = clone(self.estimator)
+        member = self._new_member(seed)
         with config_context(skip_parameter_validation=self._is_checked or None):
-            member.set_params(**dict.fromkeys(self._seeds, seed))
             member.fit(
                 X, self.y[sample.sources], **following(fit_params, plan), **self.rows.options
             )
         self._is_checked = True
         return member
+
+    def _new_member(self, seed: int) -> Any:
+        if not self.rows.is_for_trees:
+            return clone(self.estimator).set_params(**dict.fromkeys(self._seeds, seed))
+        tree = copy(self.estimator)  # `clone` would be a quarter of a small forest's time
+        tree.random_state = seed
+        return tree
 
 
 class Ensemble(ClassifierMixin, MetaEstimatorMixin, BaseEstimator, ABC):
