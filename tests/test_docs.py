@@ -2,12 +2,14 @@
 
 import doctest
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+import streamsample
+from streamsample import batch, evaluate, service
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -15,6 +17,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = sorted(p for p in (ROOT / "examples").glob("*.py") if p.name != "kafka_fraud.py")
 SNIPPET = re.compile(r"^```(python|pycon)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 LINK = re.compile(r"\]\((?!https?:)([^)#]+)")
+ENTRY = re.compile(r"^::: (\S+)", re.MULTILINE)
 
 
 @pytest.mark.parametrize(
@@ -49,6 +52,8 @@ def test_example_runs(example, tmp_path):
     assert done.stdout
 
 
-def test_the_api_reference_is_up_to_date():
-    build = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["build"]
-    assert (ROOT / "docs" / "api.md").read_text("utf-8") == build(), "run docs/build_api.py"
+def test_the_reference_lists_every_public_name():
+    pages = (ROOT / "docs" / "reference").glob("*.md")
+    listed = {name for page in pages for name in ENTRY.findall(page.read_text("utf-8"))}
+    packages = [streamsample, batch, evaluate, service]
+    assert listed == {f"{each.__name__}.{name}" for each in packages for name in each.__all__}

@@ -21,8 +21,6 @@ SIZES = [
 class FaissNeighbours(BaseEstimator):
     """Exact search in single precision, in the form that imbalanced-learn takes."""
 
-    kneighbors_graph = None  # which it looks for, and never calls
-
     def __init__(self, n_neighbors=6):
         self.n_neighbors = n_neighbors
 
@@ -33,6 +31,9 @@ class FaissNeighbours(BaseEstimator):
 
     def kneighbors(self, X, return_distance=False):
         return self.index_.search(X.astype(np.float32), self.n_neighbors)[1]
+
+    def kneighbors_graph(self):
+        raise NotImplementedError  # it looks for this, but never calls it
 
 
 def ratios(rows, features, rare):

@@ -33,8 +33,16 @@ class BorderlineSMOTE(Interpolator):
         The first takes partners from the source's class. The second takes them from any class,
         and goes less than half-way towards a row of another. In this it follows
         imbalanced-learn, where that differs from the paper.
-    desired_dist, multiplier, sampling_strategy, categorical_features, random_state
-        As for `SMOTE`.
+    desired_dist : dict, optional
+        Each class's share of the result.
+    multiplier : float, optional
+        Divides each class's imbalance ratio, stopping at balance.
+    sampling_strategy : str, float, dict or callable
+        The amount as imbalanced-learn takes it.
+    categorical_features : list of names, positions or booleans, optional
+        Columns that are categories although their dtype is numeric.
+    random_state : int, Generator or RandomState, optional
+        The seed.
 
     Examples
     --------
@@ -101,8 +109,16 @@ class ADASYN(Interpolator):
     ----------
     n_neighbors : int
         How many nearest rows measure the difficulty, and how many of the class can be partners.
-    desired_dist, multiplier, sampling_strategy, categorical_features, random_state
-        As for `SMOTE`.
+    desired_dist : dict, optional
+        Each class's share of the result.
+    multiplier : float, optional
+        Divides each class's imbalance ratio, stopping at balance.
+    sampling_strategy : str, float, dict or callable
+        The amount as imbalanced-learn takes it.
+    categorical_features : list of names, positions or booleans, optional
+        Columns that are categories although their dtype is numeric.
+    random_state : int, Generator or RandomState, optional
+        The seed.
 
     Examples
     --------

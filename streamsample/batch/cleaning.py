@@ -111,8 +111,12 @@ class EditedNearestNeighbours(Cleaner):
         How many nearest rows judge each row.
     kind_sel : {"all", "mode"}
         A row stays if all of them are of its class, or if its class wins their vote.
-    sampling_strategy, categorical_features, n_jobs
-        As for `TomekLinks`.
+    sampling_strategy : str, list or callable
+        The classes that may lose rows. By default, all but the smallest.
+    categorical_features : list of names, positions or booleans, optional
+        Columns that are categories although their dtype is numeric.
+    n_jobs : int, optional
+        At most this many threads. By default, as many as BLAS uses.
 
     Examples
     --------

@@ -78,7 +78,7 @@ class Combined(AmountSampler):
 
 
 class SMOTETomek(Combined):
-    """SMOTE, then drop both ends of every Tomek link.
+    """SMOTE, then drop both ends of every Tomek link (Batista, Prati and Monard, 2004).
 
     `sampling_strategy` sets the amount before cleaning, as in imbalanced-learn. `desired_dist`
     and `multiplier` set the mix of the result: after cleaning, synthetic rows are dropped, or
@@ -86,10 +86,18 @@ class SMOTETomek(Combined):
 
     Parameters
     ----------
-    desired_dist, multiplier, sampling_strategy, categorical_features, random_state
-        As for `SMOTE`. Any that is given overrides that of `smote`.
+    desired_dist : dict, optional
+        Each class's share of the result, after cleaning.
+    multiplier : float, optional
+        Divides each class's imbalance ratio in the result, stopping at balance.
+    sampling_strategy : str, float, dict or callable
+        The amount before cleaning, as imbalanced-learn takes it.
+    categorical_features : list of names, positions or booleans, optional
+        Columns that are categories although their dtype is numeric.
+    random_state : int, Generator or RandomState, optional
+        The seed.
     smote : SMOTE, BorderlineSMOTE or ADASYN, optional
-        The first step.
+        The first step. An amount, columns or a seed given here override its own.
     tomek : TomekLinks, optional
         The second step. By default it cleans all classes.
     n_jobs : int, optional
@@ -132,12 +140,27 @@ class SMOTETomek(Combined):
 class SMOTEENN(Combined):
     """SMOTE, then drop rows of any class whose nearest rows are of another.
 
+    The method of Batista, Prati and Monard (2004). To meet `desired_dist` or `multiplier` after
+    cleaning, synthetic rows are dropped, or added from the sources that survived.
+
     Parameters
     ----------
     enn : EditedNearestNeighbours, optional
         The second step. By default it cleans all classes.
-    desired_dist, multiplier, sampling_strategy, smote, categorical_features, random_state, n_jobs
-        As for `SMOTETomek`.
+    desired_dist : dict, optional
+        Each class's share of the result, after cleaning.
+    multiplier : float, optional
+        Divides each class's imbalance ratio in the result, stopping at balance.
+    sampling_strategy : str, float, dict or callable
+        The amount before cleaning, as imbalanced-learn takes it.
+    smote : SMOTE, BorderlineSMOTE or ADASYN, optional
+        The first step. An amount, columns or a seed given here override its own.
+    categorical_features : list of names, positions or booleans, optional
+        Columns that are categories although their dtype is numeric.
+    random_state : int, Generator or RandomState, optional
+        The seed.
+    n_jobs : int, optional
+        At most this many threads. By default, as many as BLAS uses.
 
     Examples
     --------

@@ -33,10 +33,16 @@ class NearMiss(AmountSampler):
         How many rows the mean is over.
     n_neighbors_ver3 : int
         How many rows each row of the smallest class puts on the shortlist.
-    desired_dist, multiplier, sampling_strategy
-        As for `RandomUnderSampler`.
-    categorical_features, n_jobs
-        As for `TomekLinks`.
+    desired_dist : dict, optional
+        Each class's share of the result.
+    multiplier : float, optional
+        Divides each class's imbalance ratio, stopping at balance.
+    sampling_strategy : str, float, dict or callable
+        The amount as imbalanced-learn takes it.
+    categorical_features : list of names, positions or booleans, optional
+        Columns that are categories although their dtype is numeric.
+    n_jobs : int, optional
+        At most this many threads. By default, as many as BLAS uses.
 
     Examples
     --------

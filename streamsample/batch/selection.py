@@ -27,8 +27,12 @@ class NeighbourhoodCleaningRule(Cleaner):
         How many rows vote.
     threshold_cleaning : float
         The second step only drops rows of classes larger than this times the smallest.
-    sampling_strategy, categorical_features, n_jobs
-        As for `TomekLinks`.
+    sampling_strategy : str, list or callable
+        The classes that may lose rows. By default, all but the smallest.
+    categorical_features : list of names, positions or booleans, optional
+        Columns that are categories although their dtype is numeric.
+    n_jobs : int, optional
+        At most this many threads. By default, as many as BLAS uses.
 
     Examples
     --------
@@ -90,8 +94,12 @@ class OneSidedSelection(Cleaner):
         Seeds for each class.
     random_state : int, Generator or RandomState, optional
         The seed of the draw.
-    sampling_strategy, categorical_features, n_jobs
-        As for `TomekLinks`.
+    sampling_strategy : str, list or callable
+        The classes that may lose rows. By default, all but the smallest.
+    categorical_features : list of names, positions or booleans, optional
+        Columns that are categories although their dtype is numeric.
+    n_jobs : int, optional
+        At most this many threads. By default, as many as BLAS uses.
 
     Examples
     --------

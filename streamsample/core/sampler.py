@@ -37,6 +37,9 @@ MAX_REPEATS = 10_000
 class StreamSampler:
     """Decides, event by event, how often to use each so that the classes come out as desired.
 
+    This is rejection sampling at the rates of Halford's post on under-sampling with desired ratios,
+    with counts that forget, and with feedback. Time and memory do not grow with the stream.
+
     Parameters
     ----------
     desired_dist
@@ -53,7 +56,7 @@ class StreamSampler:
     actual_dist
         The stream's mix, if it is known. The rates are then fixed from the first event on.
     sampling_rate
-        For ``"hybrid"``: events out for each event in.
+        For ``"hybrid"``: events out for each event in. Fewer come out while it waits for a class.
     memory
         The counts reach back over about this many events of the rarest class. At least 5; None
         never forgets.
@@ -203,8 +206,13 @@ class StreamSampler:
     ) -> Any:
         """Lazily yield shuffled lists of `size` events, each within a row of the desired mix.
 
-        `events` and `label` are as for `resample`. Repeats are drawn from a class's last
-        `buffer_size` events. The first batch waits for two classes, and there is no short last one.
+        `events` are ``(x, y)`` pairs, or anything from which the function `label` gets the class.
+        Async in gives async out. The first batch waits for two classes, there is no short last one,
+        and batches hold your own objects.
+
+        Under-sampling uses no event twice. Over-sampling uses each, and draws the repeats from a
+        class's last `buffer_size` events. At most that many new events of a class wait, and past
+        that a random sample does, so a long run of one class before the second is thinned.
         """
         check_number(size, "size", at_least=1, whole=True)
         check_number(buffer_size, "buffer_size", at_least=1, whole=True)

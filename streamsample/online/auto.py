@@ -24,8 +24,8 @@ class AutoSampler(Calibrating):
     """Trains a few copies of a classifier on different mixes, and learns which to believe.
 
     The candidates are no resampling, `FocusedUnderSampler` and `ReplayOverSampler`. They are
-    weighed by how they predict events that they have not yet learned, and the result is a
-    probability for the real stream.
+    weighed by how they predict events that they have not yet learned, which is stacking (Wolpert
+    1992), and the result is a probability for the real stream.
 
     Parameters
     ----------

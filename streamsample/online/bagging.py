@@ -31,8 +31,16 @@ class ResampledBagging(Wrapper, base.Ensemble):
     ----------
     classifier
         A river classifier or pipeline, of which each member is a copy, with what it has learned.
-    desired_dist, seed, multiplier, memory, max_repeats
-        As for `StreamSampler`. The default is equal shares.
+    desired_dist
+        Each class's share of the training, in any scale. By default, equal shares.
+    seed
+        Makes the training repeatable.
+    multiplier
+        Instead of `desired_dist`: divide each class's imbalance ratio by this, stopping at balance.
+    memory
+        The counts reach back over about this many events of the rarest class. None never forgets.
+    max_repeats
+        The most times that one event is used.
     method
         ``"over"`` for OOB, or ``"under"`` for UOB.
     n_models

@@ -21,8 +21,9 @@ LEAST_SCORED = 0.2
 class Calibrated(Calibrating):
     """Gives probabilities for the real stream, whatever mix the model inside trains on.
 
-    It starts from the mix that the model trains on, and learns the rest online from events
-    that the model has not yet seen: a sample of the stream, weighted towards the rare classes.
+    It starts from the mix that the model trains on, and learns the rest by online Platt scaling
+    (Platt 1999), from events that the model has not yet seen. Its prior is the average over about
+    128 rare events, but follows a jump to twice or half the rate at once.
     `predict_one` is the most probable class, which is seldom the rare one;
     `predict_balanced_one` is the most probable under the sampler's desired mix.
 

@@ -68,19 +68,27 @@ class Focus:
 
 @stored_as("focused_under_sampler")
 class FocusedUnderSampler(Wrapper):
-    """Under-samples as `RandomUnderSampler` does, but keeps the common events that are hard.
+    """Trains on every rare event, and on the common ones that the model finds hard.
 
-    The model gets the same mix and the same number of updates. A common event's chance to be one
-    of them grows with the model's odds of getting it wrong, so the training goes to the border
-    between the classes (Fithian and Hastie 2014). The model's log odds shrink to about half and
-    keep their order; `Calibrated` and `Thresholded` restore the scale.
+    The model gets the same mix and as many updates as from random under-sampling. A common event's
+    chance to be one of them grows with the model's odds of getting it wrong, so the training goes
+    to the border between the classes (Fithian and Hastie 2014). The model's log odds shrink to
+    about half and keep their order; `Calibrated` and `Thresholded` restore the scale.
 
     Parameters
     ----------
     classifier
         A river classifier with `predict_proba_one`, or a pipeline that ends in one.
-    desired_dist, seed, multiplier, actual_dist, memory
-        As for `StreamSampler`. The default is equal shares.
+    desired_dist
+        Each class's share of the training, in any scale. By default, equal shares.
+    seed
+        Makes the training repeatable.
+    multiplier
+        Instead of `desired_dist`: divide each class's imbalance ratio by this, stopping at balance.
+    actual_dist
+        The stream's mix, if it is known. The rates are then fixed.
+    memory
+        The counts reach back over about this many events of the rarest class. None never forgets.
     max_scored
         About the most events that are scored for each one that is kept. An event that has just
         been predicted is not scored again.

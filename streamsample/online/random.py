@@ -75,12 +75,24 @@ class RandomWrapper(Wrapper):
 class RandomUnderSampler(RandomWrapper):
     """Trains a classifier on every event of the scarcest class, and on a sample of the others.
 
+    This is rejection sampling at the rates of Halford's post on under-sampling with desired ratios.
+
     Parameters
     ----------
     classifier
         A river classifier, or a pipeline that ends in one.
-    desired_dist, seed, multiplier, actual_dist, memory, feedback
-        As for `StreamSampler`. The default is equal shares.
+    desired_dist
+        Each class's share of the training, in any scale. By default, equal shares.
+    seed
+        Makes the training repeatable.
+    multiplier
+        Instead of `desired_dist`: divide each class's imbalance ratio by this, stopping at balance.
+    actual_dist
+        The stream's mix, if it is known. The rates are then fixed.
+    memory
+        The counts reach back over about this many events of the rarest class. None never forgets.
+    feedback
+        Correct each class's rate for the uses that it is owed, so that the mix follows a change.
 
     Attributes
     ----------
@@ -132,8 +144,20 @@ class RandomOverSampler(RandomWrapper):
     ----------
     classifier
         A river classifier, or a pipeline that ends in one.
-    desired_dist, seed, multiplier, actual_dist, memory, feedback, max_repeats
-        As for `StreamSampler`. The default is equal shares.
+    desired_dist
+        Each class's share of the training, in any scale. By default, equal shares.
+    seed
+        Makes the training repeatable.
+    multiplier
+        Instead of `desired_dist`: divide each class's imbalance ratio by this, stopping at balance.
+    actual_dist
+        The stream's mix, if it is known. The rates are then fixed.
+    memory
+        The counts reach back over about this many events of the rarest class. None never forgets.
+    feedback
+        Correct each class's rate for the uses that it is owed, so that the mix follows a change.
+    max_repeats
+        The most times that one event is used.
     weighted
         Make one call with the number of repeats as the weight ``w``. This is quicker, but for a
         gradient model one large step is not the same as many small ones.
@@ -189,8 +213,22 @@ class RandomSampler(RandomWrapper):
         A river classifier, or a pipeline that ends in one.
     sampling_rate
         Model updates for each event, on average.
-    desired_dist, seed, multiplier, actual_dist, memory, feedback, max_repeats, weighted
-        As for `RandomOverSampler`. The default is equal shares.
+    desired_dist
+        Each class's share of the training, in any scale. By default, equal shares.
+    seed
+        Makes the training repeatable.
+    multiplier
+        Instead of `desired_dist`: divide each class's imbalance ratio by this, stopping at balance.
+    actual_dist
+        The stream's mix, if it is known. The rates are then fixed.
+    memory
+        The counts reach back over about this many events of the rarest class. None never forgets.
+    feedback
+        Correct each class's rate for the uses that it is owed, so that the mix follows a change.
+    max_repeats
+        The most times that one event is used.
+    weighted
+        Make one call with the number of repeats as the weight ``w``.
 
     Attributes
     ----------

@@ -25,14 +25,21 @@ class ReplayOverSampler(Wrapper):
 
     Repeating one event hundreds of times in a row drags a model far towards it. This spreads the
     same amount of training over the stream, and meets the mix at any rarity from the first rare
-    event on.
+    event on. A class that comes in bursts may fall behind in its gaps and make up for that in its
+    next burst, so that its first few events do not outweigh the later ones.
 
     Parameters
     ----------
     classifier
         A river classifier, or a pipeline that ends in one.
-    desired_dist, seed, multiplier, memory
-        As for `StreamSampler`. The default is equal shares.
+    desired_dist
+        Each class's share of the training, in any scale. By default, equal shares.
+    seed
+        Makes the training repeatable.
+    multiplier
+        Instead of `desired_dist`: divide each class's imbalance ratio by this, stopping at balance.
+    memory
+        The counts reach back over about this many events of the rarest class. None never forgets.
     buffer_size
         How many recent events of each rare class are kept for replay.
     max_repeats

@@ -17,16 +17,30 @@ from streamsample.online.synthesis import Neighbourhood
 
 @stored_as("smote")
 class SMOTE(ReplayOverSampler):
-    """`ReplayOverSampler` with new events, each between a recent one and a neighbour of it.
+    """Trains on every event, and between them on new rare ones, each made from two recent ones.
 
-    Floats lie on the segment between the two parents, and whole numbers stay whole. Text,
-    booleans, and keys that only one parent has come from the nearer parent. Distances are
-    measured in standard deviations of the stream, so features need no scaling.
+    The method of Chawla, Bowyer, Hall and Kegelmeyer (2002), for a stream. Floats lie on the
+    segment between the two parents, and whole numbers stay whole. Text, booleans, and keys that
+    only one parent has come from the nearer parent. Distances are measured in standard deviations
+    of the stream, so features need no scaling. Neighbours are found for a few hundred new events
+    at a time; until then, a fresh event is replayed as it is.
 
     Parameters
     ----------
-    classifier, desired_dist, seed, multiplier, buffer_size, memory, max_repeats
-        As for `ReplayOverSampler`.
+    classifier
+        A river classifier, or a pipeline that ends in one.
+    desired_dist
+        Each class's share of the training, in any scale. By default, equal shares.
+    seed
+        Makes the training repeatable.
+    multiplier
+        Instead of `desired_dist`: divide each class's imbalance ratio by this, stopping at balance.
+    buffer_size
+        How many recent events of each rare class are kept as parents.
+    memory
+        The counts reach back over about this many events of the rarest class. None never forgets.
+    max_repeats
+        The most model updates for one event, its own included. Two equal shares need 2.
     k_neighbors
         Among how many nearest events of its class an event finds its partner.
 

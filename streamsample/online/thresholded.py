@@ -28,7 +28,9 @@ class Thresholded(Wrapper):
 
     Give at most one goal; with none it maximises F1. `predict_one` is the decision, and
     `predict_proba_one` stays the probability in the real stream. The goal and `positive` can be
-    changed later, by setting them or with `mutate`.
+    changed later, by setting them or with `mutate`. The thresholds are those of Elkan (2001) for a
+    cost, and of Lipton, Elkan and Naryanaswamy (2014) for an F-score. With late labels, an F-score
+    or a recall is judged by scoring each event again when it is learned.
 
     Parameters
     ----------
@@ -45,7 +47,8 @@ class Thresholded(Wrapper):
     recall
         Flag this share of the positive events.
     positive
-        The class to flag. By default the rarer of two; with more, it must be given.
+        The class to flag. By default the rarer of two; with more, it must be given. An event that
+        is not flagged gets the likeliest other class.
 
     Attributes
     ----------
@@ -164,7 +167,9 @@ class Thresholded(Wrapper):
 
     def allow_for_late_labels(self, factors: Mapping[Label, float]) -> None:
         # For the service, not for users: each class's true events for one that is learned in time.
-        self._late_factor = factors.get(self._positive.label, 1.0)
+        factor = factors.get(self._positive.label, 1.0)
+        if factor != self._late_factor:  # a wrapper's `__setattr__` is slow, and this is each event
+            self._late_factor = factor
 
     def _positive_for(self, named: Label, counts: Mapping[Label, float]) -> PositiveClass:
         if named is not None:

@@ -23,7 +23,9 @@ _SUMS = ("published", "true", "decided", "right", "predicted", "loss")
 class Quality:
     """The recent scores, against the labels that their events were learned with.
 
-    A figure is None while there is nothing to work it out from.
+    They reach back over about 200 rare events, and leave out scores that were not ready. The
+    precision and the true rate allow for labels that are expected after the join's wait. A figure
+    is None while there is nothing to work it out from.
 
     Attributes
     ----------

@@ -28,6 +28,10 @@ def replace_model(checkpoint: FilePath, model: Any) -> None:
     so this also works when it no longer can be, as after an upgrade of river. The new one must
     take the features of the events that wait, or it is refused.
 
+    The quality and the calibration start afresh, but the correction for late labels stays. So if
+    many labels come after `max_age`, train the new model on the labels as they stood at that age.
+    With the final ones, its mean is too high at first, and then too low for a while.
+
     Examples
     --------
     >>> import pathlib, tempfile

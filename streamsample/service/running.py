@@ -90,8 +90,14 @@ def run(
         come apart, in either order. `time` is the clock of a `Join` whose age is a timedelta.
     parse
         Turns a decoded message of another shape into a flat dict, or into None to skip it.
-    join, classes, max_features, checkpoint
-        As for `SharedModel`. If the checkpoint exists, the run goes on from it.
+    join
+        How long events and labels wait for each other; see `Join`.
+    classes
+        The only labels to accept, for a model whose sampler has no `desired_dist` to list them.
+    max_features
+        The most feature names that the model may meet. One event may have half as many.
+    checkpoint
+        The file to save to. If it exists, the run goes on from it, so it must be trusted.
     checkpoint_every
         The most events between two saves. It also saves once a minute, and at the end.
     scores, corrections, dead_letters

@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from streamsample.neighbors.points import Points
-from streamsample.neighbors.search import nearest, neighbours
+from streamsample.neighbors.search import nearest, neighbours, tree_is_faster
 from streamsample.neighbors.summed import SummedDistances
 
 HARD = {
@@ -85,3 +85,10 @@ def test_the_least_remote_are_exact(case, far):
     for count in (0, 1, 200, 540):
         chosen = remoteness.least(np.arange(540), count)
         np.testing.assert_allclose(np.sort(exact[chosen]), np.sort(exact)[:count], rtol=1e-9)
+
+
+def test_a_tree_is_chosen_where_only_a_few_columns_are_wide():
+    even = np.random.default_rng(0).normal(size=(8_000, 9))
+    uneven = Points(even * [1000, 300, 1, 1, 1, 1, 1, 1, 0])
+    assert tree_is_faster(uneven, uneven, 6)
+    assert not tree_is_faster(Points(even), Points(even), 6)

@@ -28,9 +28,10 @@ from streamsample.batch.training import check_data, estimator_has, fit_router, f
 class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """A classifier that chooses how to resample, and how much, by cross-validation.
 
-    The CV-search of Burnaev, Erofeev and Papanov. Only training folds are resampled. The best
-    candidate is fitted again on all rows, and ties go to less resampling. A candidate whose rows
-    the estimator refuses, as when too few are left, scores NaN, with a warning.
+    The CV-search of Burnaev, Erofeev and Papanov. Only training folds are resampled. The
+    best candidate is fitted again on all rows, and ties go to less resampling. A candidate whose
+    rows the estimator refuses, as when too few are left, scores NaN, with a warning. The search
+    holds 8 bytes for each validation row, class, candidate and setting.
 
     Parameters
     ----------

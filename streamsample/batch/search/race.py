@@ -50,10 +50,11 @@ class Race:
         hidden = None if progress is None else not progress
         with (
             tqdm(desc="Searching", total=self.scores.size, unit="fit", disable=hidden) as bar,
-            Parallel(n_jobs, return_as="generator") as parallel,
+            Parallel(n_jobs, batch_size=1, pre_dispatch="all", return_as="generator") as parallel,
         ):
             while waiting:
-                count = (1 if done else 2) if self._may_drop() else len(waiting)
+                is_open = self._may_drop() and len(self._running) > FINALISTS + 1
+                count = (1 if done else 2) if is_open else len(waiting)
                 self._train(waiting[:count], parallel, bar)
                 done += waiting[:count]
                 waiting = waiting[count:]

@@ -71,8 +71,16 @@ def relay(
         find the label.
     sink
         The topic for the events that are kept. One that it refuses is a dead letter.
-    label, parse, dead_letters, max_rejections, stop
-        As for `run`. The relay checks only the label; the learner checks the features.
+    label
+        The field that holds an event's class. The relay checks nothing else.
+    parse
+        Turns a decoded message of another shape into a flat dict, or into None to skip it.
+    dead_letters
+        A sink for each `DeadLetter`: a function, `JsonLines` or its path, or `Kafka`.
+    max_rejections
+        Raise `TooManyRejections` at this many bad events in a row. None never does.
+    stop
+        Set this to end the relay from another thread.
     """
     if not isinstance(sampler, StreamSampler):
         raise TypeError(f"sampler must be a StreamSampler, got {sampler!r:.80}")

@@ -33,7 +33,7 @@ class Kafka(Stream):
         Put each message's key, or the name of its topic, in a field of this name. The key can then
         be the `id` of `run`, and `parse` can tell the topics apart.
     key_deserializer
-        As `deserializer`, for keys that are not UTF-8 text.
+        A function of ``(key, context)``, for keys that are not UTF-8 text.
     follow
         Keep waiting for messages. If False, end after those that were there at the start.
     allow_gaps
