@@ -36,15 +36,9 @@ def multiplier_shares(counts: Mapping[Label, float], multiplier: float) -> dict[
     {'a': 0.4, 'b': 0.4, 'c': 0.2}
     """
     largest = max(counts.values())
-    raised = {label: multiplied(count, largest, multiplier) for label, count in counts.items()}
+    raised = {label: min(count * multiplier, largest) for label, count in counts.items()}
     total = sum(raised.values())
     return {label: count / total for label, count in raised.items()}
-
-
-def multiplied(count: float, largest: float, multiplier: float) -> float:
-    """One class's entry of `multiplier_shares`, before they are scaled to sum to 1."""
-    raised = count * multiplier
-    return raised if raised < largest else largest
 
 
 def check_one_target(desired_dist: Mapping[Label, float] | None, multiplier: float | None) -> None:
