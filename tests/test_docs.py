@@ -12,7 +12,7 @@ import streamsample
 from streamsample import batch, evaluate, service
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The one that is left out is run by tests/service/test_examples.py, which also checks its figures.
 EXAMPLES = sorted(p for p in (ROOT / "examples").glob("*.py") if p.name != "kafka_fraud.py")
 SNIPPET = re.compile(r"^```(python|pycon)\n(.*?)^```", re.DOTALL | re.MULTILINE)

@@ -68,9 +68,9 @@ def mondrian_forest():
 
 
 def ranking_rows(streams, seeds):
-    names = ["no sampling", "river under", "river hard sampling", "under", "focused"]
+    names = ["no sampling", "river under", "river hard sampling", "river bagging, 5 models"]
     plain = None
-    for name in [*names, "Calibrated focused", "AutoSampler"]:
+    for name in [*names, "under", "focused", "Calibrated focused", "AutoSampler"]:
         values = by_pair(partial(ranking, name, 0), streams, [LOGISTIC, TREE], seeds)
         plain = values if plain is None else plain
         yield name, *halves(values, streams), f"{(values - plain).min():+.3f}"

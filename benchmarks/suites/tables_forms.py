@@ -108,5 +108,8 @@ def _mixed(options):
 def _made_frame(rows):
     X, y = as_pandas(*make_table(rows, 6, RARE))
     rng = np.random.default_rng(0)
-    texts = {f"of {levels}": rng.integers(levels, size=rows).astype(str) for levels in (3, 12, 200)}
+    texts = {
+        f"of {levels}": [f"level {level}" for level in rng.integers(levels, size=rows)]
+        for levels in (3, 12, 200)
+    }
     return X.assign(**texts, y=y)
