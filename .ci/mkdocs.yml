@@ -5,6 +5,7 @@ strict: true
 theme:
   name: readthedocs
   navigation_depth: 2
+extra_css: [site.css]
 validation:
   omitted_files: warn
   unrecognized_links: warn
