@@ -160,7 +160,7 @@ def test_ids_are_not_taken_for_classes():
     ],
 )
 def test_an_infinite_value_is_located(value, convert, name):
-    frame = pd.DataFrame(X, columns=list("abc"))
+    frame = pd.DataFrame(X, columns=list("abc"), copy=True)
     frame.loc[7, "c"], frame.loc[3, "b"] = value, np.nan
     with pytest.raises(ValueError, match=f"column {name} holds .* in row 7"):
         SMOTE().fit_resample(convert(frame), Y)

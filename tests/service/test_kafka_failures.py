@@ -126,6 +126,15 @@ def test_a_tombstone_does_not_overtake_a_value_that_is_retried(own_mock):
     assert [message.value() for message in own_mock.read(sink)] == [b'{"y": 1}', None, None]
 
 
+def test_the_first_message_of_a_partition_is_not_lost_when_it_is_retried(own_mock):
+    for _ in range(10):  # it takes a second request that is sent before the first one's answer
+        sink = own_mock.topic()
+        own_mock.mock.fail("Produce", "NOT_ENOUGH_REPLICAS")
+        singly = own_mock.kafka(sink, {"batch.num.messages": 1, "retry.backoff.ms": 10})
+        run(Recorder(), [{"id": "k", "n": n} for n in range(3)], id="id", scores=singly)
+        assert len(own_mock.read(sink)) == 3
+
+
 def test_a_fatal_error_of_the_producer_is_a_delivery_error(own_mock, topic):
     settings, sink = group(), own_mock.kafka(own_mock.topic())
     own_mock.mock.fail("Produce", "OUT_OF_ORDER_SEQUENCE_NUMBER", ALWAYS)

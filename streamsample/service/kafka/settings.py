@@ -60,6 +60,9 @@ class Settings:
             "partitioner": "murmur2_random",  # a key goes where Java's client would put it
             "message.timeout.ms": min(round(1000 * self.timeout), 2**31 - 1),
             "message.max.bytes": 2 * MAX_BYTES,
+            # A broker takes any sequence number from a producer that it does not know. If the first
+            # batch failed and the second arrived, the client would count both as delivered.
+            "max.in.flight": 1,
         }
         ours = {"on_delivery": on_failure, "delivery.report.only.error": True}
         config = defaults | self._without(CONSUMERS_ONLY) | ours
@@ -67,7 +70,7 @@ class Settings:
         try:  # so that a message that is retried keeps its place
             return kafka.Producer({"enable.idempotence": True} | config)
         except kafka.KafkaException:  # a setting such as acks=1 rules that out
-            return kafka.Producer({"max.in.flight": 1} | config)
+            return kafka.Producer(config)
 
     def admin(self, on_error: Callable[[Any], None]) -> Any:
         config = self._without((*CONSUMERS_ONLY, *PRODUCERS_ONLY, "stats_cb"))
