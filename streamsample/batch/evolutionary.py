@@ -29,8 +29,9 @@ class EvolutionaryUnderSampler(AmountSampler):
     classes' recalls. Theirs holds the mix near balance by a penalty. Here every choice of rows has
     the asked counts, so any mix can be met, with any number of classes.
 
-    Time and memory grow with the rows times the factor by which a class is thinned, and that
-    product may be at most 1,000,000: for example, 10,000 rows of which 1% are rare.
+    It finds each row's neighbours once. After that, time and memory grow with the rows times the
+    factor by which a class is thinned. That product may be at most 1,000,000: for example, 10,000
+    rows of which 1% are rare.
 
     Parameters
     ----------

@@ -4,46 +4,54 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from heapq import nlargest
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from streamsample.batch.containers import Container, wrap
+from streamsample.batch.containers.base import Block
 from streamsample.batch.plan import Plan
 from streamsample.batch.warnings import warn
 from streamsample.core.labels import is_missing
-from streamsample.neighbors.points import Points
 
 SAMPLE = 32  # rows
 LEAST_SAMPLE = 8
-SWAMPING = 100  # a column's part of a usual squared distance, over that of all the others
+SWAMPING = 100  # a column's part of a usual squared distance, over that of half the columns
 FEW_CODES = 10  # so few whole numbers in a column of text may well be categories
 
 
-def warn_of_swamping(X: Container, categorical: frozenset[int], points: Points, rows: Any) -> None:
-    """`points` are those of `rows` of X, or of all rows if that is None."""
-    if len(points) < LEAST_SAMPLE or points.dense.shape[1] < 2:
+def warn_of_swamping(
+    X: Container, categorical: frozenset[int], blocks: list[Block], rows: Any
+) -> None:
+    """`blocks` are those of `rows` of X, or of all rows if that is None."""
+    numbers = [block.values for block in blocks if block.kind == "number"]
+    if not numbers or any(map(issparse, numbers)) or len(numbers[0]) < LEAST_SAMPLE:
         return
-    sample = _spread_over(len(points))
-    squares = _squared_gaps(points.dense[sample])
-    sums = squares.sum(axis=0)
-    widest = sums.argmax()
-    others = sums.sum() - sums[widest]
-    # By the median too, as one outlier moves only its own row.
-    if not 0 < SWAMPING * others < sums[widest]:
-        return
-    if np.median(squares[:, widest]) * len(squares) < SWAMPING * others / 2:
+    sample = _spread_over(len(numbers[0]))
+    squares = _squared_gaps(np.hstack([values[sample] for values in numbers], dtype=float))
+    if not (count := _count_swamping(np.nan_to_num(squares))):
         return
     spreads = {
         name: np.nansum(_squared_gaps(numbers))
         for name, _, numbers in _numeric_columns(X, categorical, _among(rows, sample))
     }
-    if spreads:
+    if names := nlargest(count, spreads, key=spreads.__getitem__):
         warn(
-            f"column {max(spreads, key=spreads.__getitem__)!r} varies so much more than the others "
-            "that it alone decides which rows are near: leave it out if it is an id, or else "
-            "scale the columns"
+            f"column {', '.join(map(repr, names[:10]))} varies so much more than others that "
+            "they have no say in which rows are near: leave out an id, or else scale the columns"
         )
+
+
+def _count_swamping(squares: np.ndarray) -> int:
+    """Each column is set against the narrower half, so that a second wide one does not hide it."""
+    means = squares.mean(axis=0)
+    varying = np.sort(means[means > 0])
+    limit = SWAMPING * varying[: (len(varying) + 1) // 2].sum()
+    wide = squares[:, means > limit]
+    # By the median too, as one outlier moves only its own row.
+    return int((np.median(wide, axis=0) > limit / 2).sum()) if wide.size else 0
 
 
 def warn_of_numbers_as_text(X: Container, categorical: frozenset[int], rows: Any) -> None:

@@ -7,7 +7,6 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy.sparse import issparse
 
 from streamsample.batch.classes import RowClasses
 from streamsample.batch.containers import wrap
@@ -82,8 +81,7 @@ class Table:
         def look_for_suspects() -> None:
             if sum(block.kind == "category" for block in blocks) > len(categorical):
                 warn_of_numbers_as_text(self.X, categorical, rows)
-            if not any(issparse(block.values) for block in blocks):
-                warn_of_swamping(self.X, categorical, points, rows)
+            warn_of_swamping(self.X, categorical, blocks, rows)
 
         self.remember(("suspects", categorical), look_for_suspects)
         return points

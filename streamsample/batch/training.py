@@ -47,6 +47,12 @@ def check_classifier(model: Any) -> None:
         raise ValueError(f"{name} takes a precomputed matrix, which cannot be resampled by rows")
 
 
+def described(value: Any) -> str:
+    """A sampler of imbalanced-learn prints as ours does, so its package is named."""
+    package = type(value).__module__.partition(".")[0]
+    return f"{value!r:.80}" + ("" if package == "builtins" else f" from {package}")
+
+
 def following(fit_params: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
     """The fit parameters for a plan's rows. Those with an entry for each row follow their rows."""
     followed = dict(fit_params)

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from imblearn.over_sampling import SMOTE as PeerSMOTE
 from imblearn.pipeline import make_pipeline as make_peer_pipeline
 from scipy.sparse import csr_array
 from sklearn import config_context
@@ -17,7 +18,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from streamsample.batch import (
@@ -95,6 +96,12 @@ def test_a_grid_search_reaches_the_sampler():
     assert search.fit(X, y).best_params_ == {"sampler__multiplier": 9}
 
 
+@pytest.mark.parametrize("nothing", [None, "passthrough", []])
+def test_a_grid_can_have_no_resampling_among_its_samplers(nothing):
+    ours = Resampled(nothing, GaussianNB()).fit(X, y).predict_proba(NEW_X)
+    assert (ours == GaussianNB().fit(X, y).predict_proba(NEW_X)).all()
+
+
 @pytest.mark.parametrize("routing", [False, True])
 @pytest.mark.parametrize("kind", [Resampled, ResampledBagging])
 def test_weights_follow_their_rows_through_a_pipeline(kind, routing):
@@ -130,6 +137,44 @@ def test_bagging_makes_members_differ_where_the_sampler_does_not():
     assert distinct(TomekLinks()) == (5, False)
     assert distinct(TomekLinks(), bootstrap=False) == (1, True)
     assert distinct(RandomUnderSampler()) == (5, True)
+    assert distinct(RandomUnderSampler(multiplier=1.1)) == (5, False)
+
+
+@pytest.mark.parametrize("member", [None, make_pipeline(ExtraTreeClassifier())])
+def test_each_member_has_a_seed_of_its_own_that_the_ensembles_decides(member):
+    def answers():
+        model = build(ResampledBagging, None, member, bootstrap=False).fit(X, y)
+        return [each.predict(NEW_X).tobytes() for each in model.estimators_]
+
+    assert answers() == answers() and len(set(answers())) == 5
+
+
+@pytest.mark.parametrize("kind", ENSEMBLES)
+def test_the_feature_that_decides_is_the_important_one(kind):
+    importances = (
+        kind(RandomUnderSampler(), random_state=0).fit(X, X[:, 1] > 1).feature_importances_
+    )
+    assert importances.argmax() == 1 and importances.sum() == pytest.approx(1)
+
+
+def test_boosting_keeps_no_member_that_is_worse_than_chance():
+    class Contrary(Spy):
+        def predict(self, X):
+            return 1 - super().predict(X)
+
+    with pytest.raises(ValueError, match="no member was better than chance"):
+        build(ResampledBoosting, RandomUnderSampler(), Contrary()).fit(X, y)
+
+
+@pytest.mark.parametrize("kind", ENSEMBLES)
+def test_with_metadata_routing_the_default_members_get_the_weights(kind):
+    model, weights = build(kind, RandomUnderSampler()), 1 + 9.0 * (X[:, 0] > 0)
+    unweighted = model.fit(X, y).predict_proba(NEW_X)
+    weighted = model.fit(X, y, sample_weight=weights).predict_proba(NEW_X)
+    with config_context(enable_metadata_routing=True):
+        routed = make_pipeline(model).fit(X, y, sample_weight=weights).predict_proba(NEW_X)
+        CalibratedClassifierCV(model, cv=2).fit(X, y, sample_weight=weights)
+    assert (routed == weighted).all() and (routed != unweighted).any()
 
 
 @pytest.mark.parametrize("estimator", [None, KNeighborsClassifier()])
@@ -211,7 +256,7 @@ def test_a_class_that_the_sampler_drops_is_never_predicted(kind):
     ("model", "error", "message"),
     [
         (Resampled(GaussianNB(), SMOTE()), TypeError, "estimator must be a classifier, got SMOTE"),
-        (Resampled([], GaussianNB()), TypeError, "sampler must be"),
+        (Resampled([PeerSMOTE()], GaussianNB()), TypeError, r"got SMOTE\(\) from imblearn"),
         (ResampledBagging("smote"), TypeError, "sampler must be"),
         (ResampledBagging(SMOTE(), LinearRegression()), TypeError, "must be a classifier"),
         (ResampledBagging(SMOTE(), n_estimators=0), ValueError, "n_estimators"),

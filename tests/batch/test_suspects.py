@@ -29,6 +29,12 @@ def test_a_column_that_swamps_the_others_is_named(odd, sampler, form):
     assert message.startswith("column 'odd' varies so much")
 
 
+@pytest.mark.parametrize("second", [np.arange(1_000) * 7 % 900, 50 * X[:, 2]], ids=["id", "amount"])
+def test_a_second_wide_column_does_not_hide_the_first(second):
+    [message] = warnings_of(SMOTE(), pd.DataFrame({**PLAIN, "id": np.arange(1_000), "2nd": second}))
+    assert message.startswith(("column 'id', '2nd' ", "column '2nd', 'id' "))
+
+
 def test_also_in_an_array_that_is_sorted_by_class():
     [message] = warnings_of(SMOTE(), np.column_stack([X, np.arange(1_000)]), np.sort(Y))
     assert message.startswith("column 3 ")
@@ -52,11 +58,12 @@ def test_a_table_that_is_all_text_is_named_too():
     "column",
     [
         5 * X[:, 2] + 1e6,
+        X[:, 2] / 1_000,
         np.where(np.arange(1_000) == np.flatnonzero(Y)[0], 1e9, X[:, 2]),
         (np.arange(1_000) % 5).astype(str),
         np.arange(1_000).astype("M8[D]").astype("M8[s]"),
     ],
-    ids=["a little wider", "an outlier", "a few codes", "times"],
+    ids=["a little wider", "one narrow", "an outlier", "a few codes", "times"],
 )
 def test_ordinary_columns_raise_no_alarm(column):
     assert not warnings_of(SMOTE(), pd.DataFrame({**PLAIN, "c": column}))

@@ -7,16 +7,17 @@ from functools import reduce
 from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.parallel import Parallel, delayed
 
 from streamsample._utils.checks import check_number
-from streamsample.batch.classifiers.ensemble import Ensemble, Rows, Training
+from streamsample.batch.classifiers.ensemble import Ensemble, Rows, Training, default_tree
 from streamsample.batch.classifiers.samples import Sample, Samples
 from streamsample.batch.containers import wrap
 from streamsample.batch.plan import Plan, no_rows
 from streamsample.batch.table import Table
 from streamsample.batch.training import routed
+
+IN_A_BOOTSTRAP = 1 - 1 / np.e  # the share of the rows
 
 
 class ResampledBagging(Ensemble):
@@ -28,8 +29,8 @@ class ResampledBagging(Ensemble):
 
     Parameters
     ----------
-    sampler : sampler or list of samplers
-        Any from `streamsample.batch`. Those of a list are applied in turn.
+    sampler : sampler, list of samplers or None
+        Any from `streamsample.batch`. Those of a list are applied in turn. None resamples nothing.
     estimator : classifier, optional
         The member. By default a random forest's tree: full, and choosing each split among the
         square root of the number of features.
@@ -37,7 +38,7 @@ class ResampledBagging(Ensemble):
         How many members.
     bootstrap : bool or "auto"
         Draw each class of a resample again, with replacement, so that the members differ more.
-        "auto" does so unless the sampler drops rows at random, which is difference enough.
+        "auto" does so unless the sampler leaves out more rows at random than a bootstrap would.
     n_jobs : int, optional
         How many members train, or predict, at once. The result does not depend on it.
     random_state : int, Generator or RandomState, optional
@@ -95,16 +96,17 @@ class ResampledBagging(Ensemble):
         return reduce(np.add, self._parallel(rows)(jobs)) / len(self.estimators_)
 
     def _member(self) -> Any:
-        if self.estimator is None:
-            return DecisionTreeClassifier(max_features="sqrt")
-        return self.estimator
+        return default_tree(max_features="sqrt") if self.estimator is None else self.estimator
 
     def _draws(self, samples: Samples, codes: np.ndarray) -> Iterator[tuple[Sample, int]]:
         if self.bootstrap not in (True, False, "auto"):
             raise ValueError(f"bootstrap must be True, False or 'auto', got {self.bootstrap!r}")
-        bootstrap = not samples.drop_at_random if self.bootstrap == "auto" else self.bootstrap
+        bootstrap = self.bootstrap
         for _ in range(self.n_estimators):
             sample = samples.draw()
+            if bootstrap == "auto":
+                share = len(np.unique(sample.sources)) / len(codes)
+                bootstrap = share > IN_A_BOOTSTRAP or not samples.drop_at_random
             if bootstrap:
                 sample = _bootstrapped(sample, codes[sample.sources], samples.rng)
             yield sample, int(samples.rng.integers(2**31))

@@ -18,11 +18,10 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.validation import check_array, has_fit_parameter
 
 from streamsample._utils.checks import check_number
-from streamsample.batch.classifiers.ensemble import Ensemble, Training
+from streamsample.batch.classifiers.ensemble import Ensemble, Training, default_tree
 from streamsample.batch.classifiers.samples import Samples
 from streamsample.batch.table import Table
 from streamsample.batch.training import routed
@@ -41,8 +40,8 @@ class ResampledBoosting(Ensemble):
 
     Parameters
     ----------
-    sampler : sampler or list of samplers
-        Any from `streamsample.batch`. Those of a list are applied in turn.
+    sampler : sampler, list of samplers or None
+        Any from `streamsample.batch`. Those of a list are applied in turn. None resamples nothing.
     estimator : classifier, optional
         The member, whose ``fit`` must take ``sample_weight``. By default a tree with one split.
     n_estimators : int
@@ -112,7 +111,7 @@ class ResampledBoosting(Ensemble):
         return softmax(self._shares(X) * len(self.classes_), axis=1)
 
     def _member(self) -> Any:
-        return DecisionTreeClassifier(max_depth=1) if self.estimator is None else self.estimator
+        return default_tree(max_depth=1) if self.estimator is None else self.estimator
 
     def _boost(
         self, training: Training, samples: Samples, fit_params: dict[str, Any]
@@ -154,7 +153,13 @@ class ResampledBoosting(Ensemble):
 def _first_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if sample_weight is None:
         return np.ones(n_rows)
-    weights = check_array(sample_weight, ensure_2d=False, dtype=float, ensure_non_negative=True)
+    weights = check_array(
+        sample_weight,
+        ensure_2d=False,
+        dtype=float,
+        ensure_non_negative=True,
+        input_name="sample_weight",
+    )
     if weights.ndim != 1 or not weights.any():
         raise ValueError("sample_weight needs one number for each row, and not all zero")
     return weights

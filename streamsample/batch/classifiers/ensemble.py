@@ -19,7 +19,19 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from streamsample.batch.classifiers.samples import Sample
 from streamsample.batch.containers import wrap
 from streamsample.batch.plan import Plan, no_rows
-from streamsample.batch.training import check_classifier, check_data, fit_router, following
+from streamsample.batch.training import (
+    check_classifier,
+    check_data,
+    fit_router,
+    following,
+    is_routing,
+)
+
+
+def default_tree(**settings: Any) -> DecisionTreeClassifier:
+    """It asks for the weights, since the user has no hold of it."""
+    tree = DecisionTreeClassifier(**settings)
+    return tree.set_fit_request(sample_weight=True) if is_routing() else tree
 
 
 class Rows:

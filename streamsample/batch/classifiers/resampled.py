@@ -30,8 +30,8 @@ class Resampled(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     Parameters
     ----------
-    sampler : sampler or list of samplers
-        Any from `streamsample.batch`. Those of a list are applied in turn.
+    sampler : sampler, list of samplers or None
+        Any from `streamsample.batch`. Those of a list are applied in turn. None resamples nothing.
     estimator : classifier
         Any scikit-learn classifier or pipeline. It is cloned, never fitted itself.
 
@@ -80,7 +80,7 @@ class Resampled(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             X, y = step.fit_resample(X, y)
             fit_params = following(fit_params, step._fitted_plan)
         self.estimator_ = clone(self.estimator).fit(X, y, **fit_params)
-        self.sampler_ = steps if isinstance(self.sampler, list | tuple) else steps[0]
+        self.sampler_ = steps if isinstance(self.sampler, list | tuple) else next(iter(steps), None)
         self.classes_ = self.estimator_.classes_
         return self
 

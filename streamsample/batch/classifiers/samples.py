@@ -11,15 +11,19 @@ from streamsample.batch.base import Sampler
 from streamsample.batch.draws import as_generator
 from streamsample.batch.plan import Plan
 from streamsample.batch.table import Table
+from streamsample.batch.training import described
 
 
 def as_steps(sampler: Any) -> list[Sampler]:
+    if sampler is None or (isinstance(sampler, str) and sampler == "passthrough"):
+        return []
     steps = list(sampler) if isinstance(sampler, list | tuple) else [sampler]
-    if not steps or not all(isinstance(step, Sampler) for step in steps):
-        raise TypeError(
-            "sampler must be one from streamsample.batch, such as SMOTE(), or a list of them; "
-            f"got {sampler!r:.80}"
-        )
+    for step in steps:
+        if not isinstance(step, Sampler):
+            raise TypeError(
+                "sampler must be one from streamsample.batch, such as SMOTE(), a list of them, or "
+                f"None; got {described(step)}"
+            )
     return steps
 
 
@@ -50,6 +54,8 @@ class Samples:
         )
 
     def draw(self) -> Sample:
+        if not self._steps:
+            return Sample(np.arange(self._table.n_rows))
         *first, last = self._steps
         table = self._table
         plans: list[Plan] = []

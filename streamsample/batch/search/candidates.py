@@ -15,6 +15,7 @@ from streamsample.batch.plan import Plan
 from streamsample.batch.random import RandomOverSampler, RandomUnderSampler
 from streamsample.batch.smote import SMOTE
 from streamsample.batch.table import Table
+from streamsample.batch.training import described
 from streamsample.core.labels import Label, list_labels
 
 SAMPLERS = {
@@ -101,7 +102,7 @@ def _named(method: Any) -> tuple[str, Sampler | None]:
     if not isinstance(method, Sampler):
         raise ValueError(
             f"a method must be one of {list_labels(METHODS)} or a sampler from "
-            f"streamsample.batch, such as SMOTE(k_neighbors=3); got {method!r:.80}"
+            f"streamsample.batch, such as SMOTE(k_neighbors=3); got {described(method)}"
         )
     name = " ".join(repr(method).split())
     if isinstance(method, AmountSampler):

@@ -20,7 +20,12 @@ from streamsample.batch.search.checks import check_folds, check_known, check_mod
 from streamsample.batch.search.folds import Fold, make_folds
 from streamsample.batch.search.race import Race
 from streamsample.batch.search.results import plot_results, tabulate
-from streamsample.batch.search.scoring import AveragePrecision, FoldScorer, make_scorer
+from streamsample.batch.search.scoring import (
+    AveragePrecision,
+    FoldScorer,
+    make_scorer,
+    taking_weights,
+)
 from streamsample.batch.search.trials import Trainer
 from streamsample.batch.training import check_data, estimator_has, fit_router, following, is_routing
 
@@ -28,10 +33,13 @@ from streamsample.batch.training import check_data, estimator_has, fit_router, f
 class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """A classifier that chooses how to resample, and how much, by cross-validation.
 
-    The CV-search of Burnaev, Erofeev and Papanov. Only training folds are resampled. The
-    best candidate is fitted again on all rows, and ties go to less resampling. A candidate whose
-    rows the estimator refuses, as when too few are left, scores NaN, with a warning. The search
-    holds 8 bytes for each validation row, class, candidate and setting.
+    It is the CV-search of Burnaev, Erofeev and Papanov (2015, "Influence of resampling on accuracy
+    of imbalanced classification"). Only training folds are resampled. The best candidate is fitted
+    again on all rows, and ties go to less resampling. `predict` is its own decision, while
+    `predict_proba` is calibrated to the original mix, so the two can disagree.
+
+    A candidate whose rows the estimator refuses, as when too few are left, scores NaN, with a
+    warning. The search holds 8 bytes for each validation row, class, candidate and setting.
 
     Parameters
     ----------
@@ -154,7 +162,8 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         folds = make_folds(self.cv, X, y, classes, seed, split_params)
         check_folds(folds, classes, Fold._fields if by_precision else ("training",))
 
-        fold_scorer = FoldScorer(Trainer(models, X, y, scorer, fit_params, score_params), folds)
+        on_folds = taking_weights(scorer) if "sample_weight" in score_params else scorer
+        fold_scorer = FoldScorer(Trainer(models, X, y, on_folds, fit_params, score_params), folds)
         race = Race(fold_scorer, candidates, self.racing)
         race.run(self.n_jobs, self.progress)
         trials = race.trials

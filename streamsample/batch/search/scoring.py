@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from streamsample.batch.search.answers import Answers
 from streamsample.batch.search.calibration import Calibration
 from streamsample.batch.search.folds import Fold
 from streamsample.batch.search.trials import Trainer, Trial
+from streamsample.batch.warnings import warn
 
 
 def average_precision(hits: np.ndarray, scores: np.ndarray, weights: Any = None) -> float:
@@ -76,6 +78,15 @@ def make_scorer(scoring: Any, estimator: Any, largest: int = 0) -> Callable[...,
     return check_scoring(estimator, scoring)
 
 
+def taking_weights(scorer: Callable[..., float]) -> Callable[..., float]:
+    """A scorer that has no ``sample_weight`` goes without, as in ``GridSearchCV``."""
+    parameters = signature(scorer).parameters.values()
+    if any(p.name == "sample_weight" or p.kind == p.VAR_KEYWORD for p in parameters):
+        return scorer
+    warn("scoring takes no sample_weight, so the models are weighted, but not their scores")
+    return lambda model, X, y, sample_weight: scorer(model, X, y)
+
+
 class FoldScorer:
     """Scores the trials of a search. ``trials[i]`` is one entry's trial on fold i."""
 
@@ -83,6 +94,7 @@ class FoldScorer:
         self.trainer = trainer
         self.folds = folds
         self.classes, self.codes = np.unique(trainer.y, return_inverse=True)
+        self._is_imbalanced = np.ptp(np.bincount(self.codes)) > 0
         weights = trainer.score_params.get("sample_weight")
         self.weights = np.ones(len(trainer.y)) if weights is None else np.asarray(weights)
 
@@ -95,7 +107,9 @@ class FoldScorer:
         folds lack a class, as when there is only one fold, all have to serve.
         """
         each = [trial.proba for trial in trials.values() if trial.proba is not None]
-        if len(each) < len(trials) or not any(trial.rows_changed for trial in trials.values()):
+        # Of unequal classes, no resampling gets one too, or resampling would earn its gain.
+        is_needed = self._is_imbalanced or any(trial.rows_changed for trial in trials.values())
+        if len(each) < len(trials) or not is_needed:
             return None
         proba = np.concatenate(each)
         rows = np.concatenate([self.folds[fold].validation for fold in trials])

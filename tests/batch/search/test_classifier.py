@@ -161,7 +161,7 @@ def test_fit_parameters_follow_their_rows(spy):
         assert fit_params["note"] == "same for all"
 
 
-@pytest.mark.parametrize("scoring", ["average_precision", "neg_log_loss"])
+@pytest.mark.parametrize("scoring", ["average_precision", "roc_auc", "f1"])
 def test_weights_also_weight_the_scores(scoring):
     weights, options = np.linspace(0.1, 5, len(y)), {"cv": StratifiedKFold(3), "scoring": scoring}
     with config_context(enable_metadata_routing=True):
@@ -170,6 +170,18 @@ def test_weights_also_weight_the_scores(scoring):
         peer = GridSearchCV(model, {}, cv=options["cv"], scoring=scorer)
         peer.fit(X, y, sample_weight=weights)
     ours = search(methods=["none"], **options).fit(X, y, sample_weight=weights)
+    assert ours.best_score_ == pytest.approx(peer.best_score_)
+
+
+def test_a_scorer_that_takes_no_weights_goes_without():
+    def accuracy(model, X, y):
+        return (model.predict(X) == y).mean()
+
+    weights, options = np.linspace(0.1, 5, len(y)), {"cv": StratifiedKFold(3), "scoring": accuracy}
+    with pytest.warns(UserWarning, match="sample_weight"):
+        peer = GridSearchCV(GaussianNB(), {}, **options).fit(X, y, sample_weight=weights)
+    with pytest.warns(UserWarning, match="scoring takes no sample_weight"):
+        ours = search(methods=["none"], **options).fit(X, y, sample_weight=weights)
     assert ours.best_score_ == pytest.approx(peer.best_score_)
 
 
@@ -322,11 +334,9 @@ def test_more_classes_score_all_but_the_largest():
         return np.mean([average_precision_score(y == label, proba[:, label]) for label in (0, 2)])
 
     cv = StratifiedKFold(3)
-    found = scores(search(cv=cv).fit(X, y))
-    assert found[0] == pytest.approx(
-        cross_val_score(GaussianNB(), X, y, cv=cv, scoring=reference).mean()
-    )
-    assert found == pytest.approx(scores(search(cv=cv, scoring=reference).fit(X, y)))
+    fitted = search(cv=cv).fit(X, y)
+    assert fitted.score(X, y) == pytest.approx(reference(fitted, X, y))
+    assert scores(fitted) == pytest.approx(scores(search(cv=cv, scoring=reference).fit(X, y)))
 
 
 @pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, csr_array, np.ndarray.tolist])

@@ -84,9 +84,25 @@ def test_a_single_fold_is_still_corrected():
     assert search.best_score_ == pytest.approx(search.score(X[NEW], y[NEW]), abs=0.02)
 
 
-def test_without_resampling_the_probabilities_are_the_estimators_own():
-    own = LogisticRegression().fit(X[OLD], y[OLD]).predict_proba(X[NEW])
-    assert (balanced(LogisticRegression(), "none").predict_proba(X[NEW]) == own).all()
+def test_a_model_that_weights_its_classes_is_corrected_without_resampling_too():
+    search = balanced(LogisticRegression(class_weight="balanced"), "none")
+    assert search.predict_proba(X[NEW])[:, 1].mean() == pytest.approx(y[NEW].mean(), rel=0.15)
+
+
+def test_resampling_is_not_credited_with_the_gain_of_the_correction():
+    options = {"methods": ["none", "under"], "multipliers": [1.01], "random_state": 0}
+    search = ResamplingSearchCV(KNeighborsClassifier(), scoring="neg_log_loss", cv=4, **options)
+    none, hardly_any = search.fit(X[OLD], y[OLD]).cv_results_["mean_test_score"]
+    assert none == pytest.approx(hardly_any, rel=0.03)
+
+
+def test_weights_count_in_the_correction_and_in_its_score():
+    weights = 1 + 4 * y
+    search = ResamplingSearchCV(LogisticRegression(), methods=["none"], scoring="neg_log_loss")
+    search.set_params(random_state=0).fit(X[OLD], y[OLD], sample_weight=weights[OLD])
+    mean = np.average(search.predict_proba(X[NEW])[:, 1], weights=weights[NEW])
+    assert mean == pytest.approx(np.average(y[NEW], weights=weights[NEW]), rel=0.1)
+    assert search.best_score_ == pytest.approx(search.score(X[NEW], y[NEW], weights[NEW]), rel=0.1)
 
 
 def test_calibration_undoes_a_known_distortion_of_three_classes():
