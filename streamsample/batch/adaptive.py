@@ -38,7 +38,8 @@ class BorderlineSMOTE(Interpolator):
     multiplier : float, optional
         Divides each class's imbalance ratio, stopping at balance.
     sampling_strategy : str, float, dict or callable
-        The amount as imbalanced-learn takes it.
+        The amount, as in imbalanced-learn: the rows for each class (or a function of y that gives
+        them), the rare class's ratio to the common one, or a word such as ``"all"``.
     categorical_features : list of names, positions or booleans, optional
         Columns that are categories although their dtype is numeric.
     random_state : int, Generator or RandomState, optional
@@ -114,7 +115,8 @@ class ADASYN(Interpolator):
     multiplier : float, optional
         Divides each class's imbalance ratio, stopping at balance.
     sampling_strategy : str, float, dict or callable
-        The amount as imbalanced-learn takes it.
+        The amount, as in imbalanced-learn: the rows for each class (or a function of y that gives
+        them), the rare class's ratio to the common one, or a word such as ``"all"``.
     categorical_features : list of names, positions or booleans, optional
         Columns that are categories although their dtype is numeric.
     random_state : int, Generator or RandomState, optional

@@ -91,7 +91,7 @@ class SMOTETomek(Combined):
     multiplier : float, optional
         Divides each class's imbalance ratio in the result, stopping at balance.
     sampling_strategy : str, float, dict or callable
-        The amount before cleaning, as imbalanced-learn takes it.
+        The amount before cleaning, as `SMOTE` takes it.
     categorical_features : list of names, positions or booleans, optional
         Columns that are categories although their dtype is numeric.
     random_state : int, Generator or RandomState, optional
@@ -152,7 +152,7 @@ class SMOTEENN(Combined):
     multiplier : float, optional
         Divides each class's imbalance ratio in the result, stopping at balance.
     sampling_strategy : str, float, dict or callable
-        The amount before cleaning, as imbalanced-learn takes it.
+        The amount before cleaning, as `SMOTE` takes it.
     smote : SMOTE, BorderlineSMOTE or ADASYN, optional
         The first step. An amount, columns or a seed given here override its own.
     categorical_features : list of names, positions or booleans, optional

@@ -38,7 +38,8 @@ class NearMiss(AmountSampler):
     multiplier : float, optional
         Divides each class's imbalance ratio, stopping at balance.
     sampling_strategy : str, float, dict or callable
-        The amount as imbalanced-learn takes it.
+        The amount, as in imbalanced-learn: the rows for each class (or a function of y that gives
+        them), the rare class's ratio to the common one, or a word such as ``"all"``.
     categorical_features : list of names, positions or booleans, optional
         Columns that are categories although their dtype is numeric.
     n_jobs : int, optional

@@ -25,7 +25,8 @@ class RandomUnderSampler(AmountSampler):
         Divides each class's imbalance ratio, stopping at balance. With two classes, the larger
         keeps one row in `multiplier`.
     sampling_strategy : str, float, dict or callable
-        The amount as imbalanced-learn takes it.
+        The amount, as in imbalanced-learn: the rows for each class (or a function of y that gives
+        them), the rare class's ratio to the common one, or a word such as ``"all"``.
     replacement : bool
         Whether a row may be drawn more than once.
     random_state : int, Generator or RandomState, optional
@@ -81,7 +82,8 @@ class RandomOverSampler(AmountSampler):
     multiplier : float, optional
         Multiplies the rows of each class, up to those of the largest.
     sampling_strategy : str, float, dict or callable
-        The amount as imbalanced-learn takes it.
+        The amount, as in imbalanced-learn: the rows for each class (or a function of y that gives
+        them), the rare class's ratio to the common one, or a word such as ``"all"``.
     even : bool
         Repeat all rows of a class equally often, to within one, in place of independent draws.
     random_state : int, Generator or RandomState, optional

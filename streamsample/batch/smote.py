@@ -69,7 +69,8 @@ class SMOTE(Interpolator):
     multiplier : float, optional
         Multiplies the rows of each class, up to those of the largest.
     sampling_strategy : str, float, dict or callable
-        The amount as imbalanced-learn takes it.
+        The amount, as in imbalanced-learn: the rows for each class (or a function of y that gives
+        them), the rare class's ratio to the common one, or a word such as ``"all"``.
     categorical_features : list of names, positions or booleans, optional
         Columns that are categories although their dtype is numeric.
     even : bool

@@ -37,7 +37,7 @@ MAX_REPEATS = 10_000
 class StreamSampler:
     """Decides, event by event, how often to use each so that the classes come out as desired.
 
-    This is rejection sampling at the rates of Halford's post on under-sampling with desired ratios,
+    This is rejection sampling at the rates of https://maxhalford.github.io/blog/undersampling-ratios,
     with counts that forget, and with feedback. Time and memory do not grow with the stream.
 
     Parameters

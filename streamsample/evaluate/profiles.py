@@ -78,7 +78,7 @@ class Profiles:
 
 
 def dolan_more(scores: Any) -> Profiles:
-    """Compare methods over many data sets, by Dolan and Moré's performance profiles.
+    """Compare methods over many data sets, by performance profiles (Dolan and Moré 2002).
 
     A method's curve at beta is the share of data sets on which it scores at least the best
     score over beta. Methods that tie are all the best, even at 0. A missing result is never

@@ -75,7 +75,7 @@ class RandomWrapper(Wrapper):
 class RandomUnderSampler(RandomWrapper):
     """Trains a classifier on every event of the scarcest class, and on a sample of the others.
 
-    This is rejection sampling at the rates of Halford's post on under-sampling with desired ratios.
+    This is rejection sampling at the rates of https://maxhalford.github.io/blog/undersampling-ratios.
 
     Parameters
     ----------

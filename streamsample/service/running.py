@@ -35,7 +35,8 @@ class Result:
     Attributes
     ----------
     model
-        The trained river model: the one given, or the one from the checkpoint.
+        The trained river model: the one given, or the one from the checkpoint. If it does not
+        calibrate itself, only `load` gives the probabilities that the service has published.
     counters
         The `Counters`, which include earlier runs on the same checkpoint.
     quality

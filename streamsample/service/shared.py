@@ -40,7 +40,7 @@ class SharedModel:
     checkpoint
         The file to resume from and to `save` to. Loading it unpickles, so it must be trusted.
     join
-        How long events and labels wait for each other; see `Join` for the default.
+        How long events and labels wait for each other. By default, for 100,000 later events.
     classes
         The only labels to accept, for a model whose sampler has no `desired_dist` to list them.
     max_features
