@@ -101,7 +101,8 @@ def _mixed(options):
             "Arrow": (pa.Table.from_pandas(X, preserve_index=False), pa.array(y)),
         }
         for container, data in forms.items():
-            (ours,) = times(lambda data=data: SMOTE(random_state=0).fit_resample(*data))
+            with warnings.catch_warnings(action="ignore"):  # the bank's columns are not scaled
+                (ours,) = times(lambda data=data: SMOTE(random_state=0).fit_resample(*data))
             yield name, len(X), container, ours * 1e3, theirs * 1e3, theirs / ours
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from heapq import nlargest
 from typing import Any
 
 import numpy as np
@@ -33,15 +32,16 @@ def warn_of_swamping(
     squares = _squared_gaps(np.hstack([values[sample] for values in numbers], dtype=float))
     if not (count := _count_swamping(np.nan_to_num(squares))):
         return
-    spreads = {
-        name: np.nansum(_squared_gaps(numbers))
-        for name, _, numbers in _numeric_columns(X, categorical, _among(rows, sample))
-    }
-    if names := nlargest(count, spreads, key=spreads.__getitem__):
-        warn(
-            f"column {', '.join(map(repr, names[:10]))} varies so much more than others that "
-            "they have no say in which rows are near: leave out an id, or else scale the columns"
-        )
+    columns = list(_numeric_columns(X, categorical, _among(rows, sample)))
+    if not columns:
+        return
+    names, _, values = zip(*columns, strict=True)
+    widest = np.nansum(_squared_gaps(np.array(values).T), axis=0).argsort()[::-1][: min(count, 10)]
+    named = ", ".join(repr(names[place]) for place in widest)
+    warn(
+        f"column {named} varies so much more than others that they have no say in which rows are "
+        "near: leave out an id, or else scale the columns"
+    )
 
 
 def _count_swamping(squares: np.ndarray) -> int:
@@ -93,7 +93,11 @@ def _numeric_columns(
     for position, values in sample.plain_columns():
         if position not in categorical:
             with suppress(TypeError, ValueError):
-                numbers = np.array(
-                    [np.nan if is_missing(v) or v == "" else v for v in values], float
-                )
-                yield position if X.names is None else X.names[position], values, numbers
+                yield position if X.names is None else X.names[position], values, _floats(values)
+
+
+def _floats(values: list[Any]) -> np.ndarray:
+    try:
+        return np.array(values, float)
+    except (TypeError, ValueError):
+        return np.array([np.nan if is_missing(v) or v == "" else v for v in values], float)
