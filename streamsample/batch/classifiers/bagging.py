@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import reduce
+from math import exp
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from streamsample.batch.plan import Plan, no_rows
 from streamsample.batch.table import Table
 from streamsample.batch.training import routed
 
-IN_A_BOOTSTRAP = 1 - 1 / np.e  # the share of the rows
+IN_A_BOOTSTRAP = 1 - exp(-1)  # the share of the rows
 
 
 class ResampledBagging(Ensemble):
