@@ -98,6 +98,6 @@ def _numeric_columns(
 
 def _floats(values: list[Any]) -> np.ndarray:
     try:
-        return np.array(values, float)
+        return np.fromiter(values, float)
     except (TypeError, ValueError):
-        return np.array([np.nan if is_missing(v) or v == "" else v for v in values], float)
+        return np.fromiter((np.nan if is_missing(v) or v == "" else v for v in values), float)
