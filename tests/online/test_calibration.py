@@ -35,6 +35,7 @@ def prequential(model, events, n_classes=2):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_probabilities_are_close_to_the_true_ones(name):
     events, model = blobs(0, 15_000, (0.98, 0.02)), MODELS[name]()
     labels, probas = prequential(model, events)
@@ -73,6 +74,7 @@ def assert_each_bin_comes_true(probas, truth):
 
 
 @pytest.mark.parametrize("name", ["under", "focused", "hybrid", "smote", "no sampler", "auto"])
+@pytest.mark.slow
 def test_each_bin_of_probability_comes_true(name):
     events, truth = drifts.stream(0, np.full(40_000, 0.03))
     assert_each_bin_comes_true(drifts.prequential(MODELS[name](), events), truth)
@@ -80,6 +82,7 @@ def test_each_bin_of_probability_comes_true(name):
 
 @pytest.mark.parametrize("name", ["under", "auto"])
 @pytest.mark.parametrize("drift", ["concept jumps", "concept turns"])
+@pytest.mark.slow
 def test_it_stays_calibrated_while_the_concept_drifts(drift, name):
     events, truth = drifts.STREAMS[drift](0)
     probas = drifts.prequential(MODELS[name](), events)
@@ -210,6 +213,7 @@ def mean_over_rate(model, probes):
 
 
 @pytest.mark.parametrize("name", ["under", "auto"])
+@pytest.mark.slow
 def test_the_mean_prediction_is_steady_on_a_steady_stream(name):
     """A service with late labels publishes from one such moment for weeks."""
     probes, events = blobs(9, 1_000, (0.98, 0.02)), blobs(0, 100_000, (0.98, 0.02))

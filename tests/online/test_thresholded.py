@@ -40,6 +40,7 @@ def played(drift, **goal):
 
 @pytest.mark.parametrize("beta", [0.5, 1, 3])
 @pytest.mark.parametrize("drift", ["steady", "rate jumps"])
+@pytest.mark.slow
 def test_the_f_score_is_near_that_of_the_best_threshold_in_hindsight(drift, beta):
     flagged, labels, p = played(drift, f_beta=beta)
     precision, recall, _ = precision_recall_curve(labels, p)
@@ -49,6 +50,7 @@ def test_the_f_score_is_near_that_of_the_best_threshold_in_hindsight(drift, beta
 
 @pytest.mark.parametrize("miss_cost", [2, 20, 100])
 @pytest.mark.parametrize("drift", ["steady", "rate jumps"])
+@pytest.mark.slow
 def test_the_cost_is_near_that_of_the_best_threshold_in_hindsight(drift, miss_cost):
     flagged, labels, p = played(drift, miss_cost=miss_cost)
     of_no_alerts = miss_cost * labels.sum()
@@ -66,6 +68,7 @@ def test_an_alert_rate_holds_in_each_stretch_and_is_spent_well(drift):
 
 @pytest.mark.parametrize("recall", [0.5, 0.9])
 @pytest.mark.parametrize("drift", ["steady", "rate jumps", "concept jumps"])
+@pytest.mark.slow
 def test_a_recall_holds(drift, recall):
     flagged, labels, _ = played(drift, recall=recall)
     assert flagged[labels == 1].mean() == pytest.approx(recall, abs=0.02)

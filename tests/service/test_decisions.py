@@ -46,6 +46,7 @@ def test_the_decision_is_thresholdeds(place):
 
 
 @pytest.mark.parametrize("place", PLACES)
+@pytest.mark.slow
 def test_an_alert_rate_holds_while_the_labels_are_weeks_late(place):
     scores, result, _ = served(PLACES[place](alert_rate=0.03), frauds.chargebacks, days=40)
     by_five_days = np.array([score.decision for score in scores[:40_000]]).reshape(8, -1)
@@ -62,6 +63,7 @@ def test_decisions_that_were_not_published_leave_no_debt():
     assert np.mean([s.decision for s in scores if s.ready][:2_000]) == pytest.approx(0.05, rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_cost_goes_by_the_published_probability_when_half_the_frauds_come_too_late():
     model = ss.Thresholded(frauds.recipe_model(), miss_cost=20)
     scores, result, truth = served(model, frauds.half_too_late, days=120)

@@ -90,6 +90,7 @@ def amounts(n, seed=0):
 
 @pytest.mark.parametrize("places", [[0], [3], [500], range(500, 20_000, 500)], ids=repr)
 @pytest.mark.parametrize("wild", [999_999_999, -1e30])
+@pytest.mark.slow
 def test_a_wild_value_is_scored_but_does_not_ruin_the_model(places, wild, caplog):
     events, scores = amounts(20_000), []
     for place in places:

@@ -96,6 +96,7 @@ def test_format_1_keeps_its_events_labels_and_finished_ids(is_replaced, checkpoi
     ("label_day", "join"),
     [(frauds.chargebacks, frauds.RECIPE), (frauds.frauds_first, Join(timedelta(days=30)))],
 )
+@pytest.mark.slow
 def test_the_probabilities_hold_though_format_1_has_learned_the_waiting_frauds(
     label_day, join, checkpoint
 ):

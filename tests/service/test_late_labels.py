@@ -48,12 +48,14 @@ SCENARIOS = {
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.slow
 def test_a_warm_model_stays_true_to_the_rate(scenario):
     label_day, join = SCENARIOS[scenario]
     stream, truth = messages(55, label_day)
     assert_true_to_the_rate(ratios(replay(stream, join), truth))
 
 
+@pytest.mark.slow
 def test_also_when_the_traffic_doubles_and_across_restarts_with_another_mix(checkpoint):
     stream, truth = messages(65, per_day=lambda day: 1_000 if day < 20 else 2_000)
     options = {"id": "id", "time": "at", "join": RECIPE, "checkpoint": checkpoint}
@@ -86,6 +88,7 @@ def test_a_long_pause_does_not_put_the_quick_class_ahead():
     assert model.counts[1] < 15_000 * frauds.RATE * 1.15  # those from before the pause
 
 
+@pytest.mark.slow
 def test_labels_after_the_default_raise_the_mean_and_keep_the_ranking(checkpoint):
     stream, truth = messages(30, lambda rng, day, y: day + 4 * rng.random() if y else None)
     on_time_only = [

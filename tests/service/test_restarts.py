@@ -140,6 +140,7 @@ MISTAKES = {
 
 @pytest.mark.parametrize("mistake", MISTAKES)
 @pytest.mark.parametrize("n", [300, len(LATE)])
+@pytest.mark.slow
 def test_a_mistake_with_late_labels_is_named_and_loses_nothing(mistake, n, checkpoint, caplog):
     options, cause = MISTAKES[mistake]
     right = {**JOINED, "checkpoint": checkpoint, "checkpoint_every": 20}
