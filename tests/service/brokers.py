@@ -60,7 +60,8 @@ class Broker:
 
     def reconnect(self):
         """So that the next `send` knows the topics as they are now."""
-        self._producer = Producer({**self._own_config, "linger.ms": 1})
+        in_order = {"enable.idempotence": True, "max.in.flight": 1}  # a new topic fails at first
+        self._producer = Producer({**self._own_config, "linger.ms": 1, **in_order})
 
     def transaction(self):
         producer = Producer({**self.config, "transactional.id": uuid.uuid4().hex})
