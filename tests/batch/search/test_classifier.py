@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -178,7 +179,7 @@ def test_a_scorer_that_takes_no_weights_goes_without():
         return (model.predict(X) == y).mean()
 
     weights, options = np.linspace(0.1, 5, len(y)), {"cv": StratifiedKFold(3), "scoring": accuracy}
-    with pytest.warns(UserWarning, match="sample_weight"):
+    with warnings.catch_warnings(action="ignore"):  # only newer versions warn
         peer = GridSearchCV(GaussianNB(), {}, **options).fit(X, y, sample_weight=weights)
     with pytest.warns(UserWarning, match="scoring takes no sample_weight"):
         ours = search(methods=["none"], **options).fit(X, y, sample_weight=weights)
