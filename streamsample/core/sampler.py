@@ -7,7 +7,6 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, It
 from copy import copy
 from itertools import repeat
 from math import inf, isnan
-from operator import itemgetter
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -156,7 +155,7 @@ class StreamSampler:
 
         Events are ``(x, y)`` pairs, or anything at all if `label` gets the class from one.
         """
-        label_of = _checked(label) or itemgetter(1)
+        label_of = _label_getter(label)
         if isinstance(events, AsyncIterable):
             return self._resample_async(events, label_of)
         return self._resample(events, label_of)
@@ -218,7 +217,7 @@ class StreamSampler:
         check_number(buffer_size, "buffer_size", at_least=1, whole=True)
         batcher = Batcher(self.controller, size, buffer_size)
         cut = batcher.cut_async if isinstance(events, AsyncIterable) else batcher.cut
-        return cut(events, _checked(label) or _label_of_pair)
+        return cut(events, _label_getter(label))
 
     def check(self, *labels: Label) -> None:
         """Raise the error that `draw` would for these labels, without counting them."""
@@ -348,10 +347,10 @@ class StreamSampler:
             self._array_rng.bit_generator.state = state["array_rng"]
 
 
-def _checked(label: Callable[[Any], Label] | None) -> Callable[[Any], Label] | None:
+def _label_getter(label: Callable[[Any], Label] | None) -> Callable[[Any], Label]:
     if label is not None and not callable(label):
         raise TypeError(f"label must be a function, such as itemgetter({label!r:.80})")
-    return label
+    return label or _label_of_pair
 
 
 def _label_of_pair(event: Any) -> Label:

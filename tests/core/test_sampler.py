@@ -251,3 +251,8 @@ def test_importing_the_package_loads_no_heavy_library():
     heavy = "{'sklearn', 'pandas', 'scipy', 'confluent_kafka', 'matplotlib'}"
     code = f"import sys, streamsample; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_resampling_dicts_without_a_label_function_names_the_cause():
+    with pytest.raises(TypeError, match="give a function as label"):
+        next(StreamSampler().resample([{"y": 1}]))
