@@ -13,6 +13,7 @@ def upgrade(state: dict[str, Any]) -> dict[str, Any]:
     state = state | {"racing": False}
     if results := state.get("cv_results_"):
         n_folds = np.full(len(results["method"]), state["n_splits_"])
-        state["cv_results_"] = results | {"n_folds": n_folds, "cut_short": n_folds < 0}
+        cut_short = np.zeros_like(n_folds, bool)
+        state["cv_results_"] = results | {"n_folds": n_folds, "cut_short": cut_short}
         state["_decides_by_proba"] = hasattr(state["best_estimator_"], "predict_proba")
     return state

@@ -69,11 +69,11 @@ def warn_of_numbers_as_text(X: Container, categorical: frozenset[int], rows: Any
         )
 
 
-def _spread_over(count: int) -> slice:
-    return slice(None, None, max(count // SAMPLE, 1))
+def _spread_over(count: int) -> np.ndarray:
+    return np.arange(0, count, max(count // SAMPLE, 1))
 
 
-def _among(rows: np.ndarray | None, sample: slice) -> np.ndarray | slice:
+def _among(rows: np.ndarray | None, sample: np.ndarray) -> np.ndarray:
     return sample if rows is None else rows[sample]
 
 
@@ -84,11 +84,9 @@ def _squared_gaps(values: np.ndarray) -> np.ndarray:
 
 
 def _numeric_columns(
-    X: Container, categorical: frozenset[int], rows: np.ndarray | slice
+    X: Container, categorical: frozenset[int], rows: np.ndarray
 ) -> Iterator[tuple[Any, list[Any], np.ndarray]]:
     """Each column whose values at `rows` read as numbers: its name, those values, the numbers."""
-    if isinstance(rows, slice):
-        rows = np.arange(*rows.indices(X.shape[0]))
     sample = wrap(X.build(Plan(X.shape[0], rows)), "X")
     for position, values in sample.plain_columns():
         if position not in categorical:

@@ -57,7 +57,7 @@ class Comparison(Mapping[str, dict[str, Any]]):
         self._sizes = np.bincount(self._truth)
         # Tables and plots show one class; the ranking scores may average over all but the largest.
         self._shown = int(self._sizes.argmin()) if positive is None else classes.index(positive)
-        rarer = [code for code in range(len(classes)) if code != self._sizes.argmax()]
+        rarer = np.delete(np.arange(len(classes)), self._sizes.argmax()).tolist()
         averaged = positive is None and len(classes) > 2
         self._ranked = rarer if averaged else [self._shown]
         self._rows = {name: self._score(run) for name, run in runs.items()}

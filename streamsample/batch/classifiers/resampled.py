@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clo
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from streamsample.batch.classifiers.samples import as_steps
+from streamsample.batch.classifiers.samples import cloned_steps
 from streamsample.batch.training import (
     check_classifier,
     check_data,
@@ -39,7 +39,7 @@ class Resampled(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     ----------
     estimator_ : classifier
         Fitted on the resampled rows.
-    sampler_ : sampler or list of samplers
+    sampler_ : sampler, list of samplers or None
         The fitted copy of `sampler`.
     classes_ : ndarray
         The labels, in the order of the columns of `predict_proba`.
@@ -73,7 +73,7 @@ class Resampled(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             ``sample_weight``, follow their rows.
         """
         check_classifier(self.estimator)
-        steps = list(map(clone, as_steps(self.sampler)))
+        steps = cloned_steps(self.sampler)
         y, _ = check_data(X, y, sample_weight=fit_params.get("sample_weight"))
         fit_params = routed(self, fit_params)
         for step in steps:

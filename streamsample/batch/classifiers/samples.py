@@ -14,7 +14,7 @@ from streamsample.batch.table import Table
 from streamsample.batch.training import described
 
 
-def as_steps(sampler: Any) -> list[Sampler]:
+def cloned_steps(sampler: Any) -> list[Sampler]:
     if sampler is None or (isinstance(sampler, str) and sampler == "passthrough"):
         return []
     steps = list(sampler) if isinstance(sampler, list | tuple) else [sampler]
@@ -24,7 +24,7 @@ def as_steps(sampler: Any) -> list[Sampler]:
                 "sampler must be one from streamsample.batch, such as SMOTE(), a list of them, or "
                 f"None; got {described(step)}"
             )
-    return steps
+    return list(map(clone, steps))
 
 
 class Sample(NamedTuple):
@@ -38,7 +38,7 @@ class Samples:
     """The table remembers its neighbours, so the first sampler searches for them only once."""
 
     def __init__(self, sampler: Any, table: Table, random_state: Any) -> None:
-        self._steps = list(map(clone, as_steps(sampler)))
+        self._steps = cloned_steps(sampler)
         self._table = table
         # One seed serves all draws. A sampler's own would give every member the same rows.
         seeds = [random_state, *(step.get_params().get("random_state") for step in self._steps)]

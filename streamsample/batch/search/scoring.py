@@ -107,7 +107,7 @@ class FoldScorer:
         folds lack a class, as when there is only one fold, all have to serve.
         """
         each = [trial.proba for trial in trials.values() if trial.proba is not None]
-        # Of unequal classes, no resampling gets one too, or resampling would earn its gain.
+        # Also without resampling, or the others would be credited with the calibration's gain.
         is_needed = self._is_imbalanced or any(trial.rows_changed for trial in trials.values())
         if len(each) < len(trials) or not is_needed:
             return None

@@ -82,7 +82,7 @@ class Connection:
         self._looked_at = monotonic()
         if survey:
             self.survey = survey
-            self.check_ids()
+            self._check_ids()
             self._check_progress()
 
     def look_now(self) -> None:
@@ -92,7 +92,7 @@ class Connection:
         if ends := self._patience.attempt(lambda: self.cluster.ends(self.survey.ends)):
             self.survey.ends = ends
 
-    def check_ids(self) -> None:
+    def _check_ids(self) -> None:
         for topic, id in self.ids.items():
             if self.survey.is_made_anew(topic, id):
                 raise Gap(f"topic {topic!r} was made anew")

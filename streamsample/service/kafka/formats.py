@@ -50,7 +50,6 @@ class RegistryFailure(Exception):
 
 class Decoder:
     def __init__(self, format: Format, timeout: float) -> None:
-        self.is_plain = format.is_plain
         self._format = format
         serialization = library(".serialization")
         self._context = serialization.SerializationContext
@@ -62,7 +61,7 @@ class Decoder:
 
         A tombstone is a blank, and a message that does not decode is a `BadEvent`.
         """
-        if self.is_plain:
+        if self._format.is_plain:
             return [message.value() or b"" for message in messages]
         began = monotonic()
         try:
