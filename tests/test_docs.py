@@ -1,21 +1,18 @@
 """The README, the manual and the examples run as they stand."""
 
-import doctest
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import streamsample
 from streamsample import batch, evaluate, service
+from tests.pages import ROOT, SNIPPET, run_snippets
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The one that is left out is run by tests/service/test_examples.py, which also checks its figures.
 EXAMPLES = sorted(p for p in (ROOT / "examples").glob("*.py") if p.name != "kafka_fraud.py")
-SNIPPET = re.compile(r"^```(python|pycon)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 LINK = re.compile(r"\]\((?!https?:)([^)#]+)")
 ENTRY = re.compile(r"^::: (\S+)", re.MULTILINE)
 
@@ -27,15 +24,7 @@ ENTRY = re.compile(r"^::: (\S+)", re.MULTILINE)
 )
 def test_snippets_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "snippet"}
-    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
-    for language, code in SNIPPET.findall(page.read_text("utf-8")):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), names)
-        else:
-            session = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), 0)
-            assert runner.run(session, clear_globs=False).failed == 0
-            names = session.globs
+    run_snippets(page)
 
 
 def test_links_lead_to_files():

@@ -61,7 +61,9 @@ def by_streamsample(path, checkpoint, waiting):
 
 
 def measure(loop, waiting, before, count):
-    """Events a second over `count` events that follow `before` others, peak MB, and MB on disk."""
+    """Events a second over `count` events that follow `before` others, peak MB, MB on disk, and
+    seconds for a restart.
+    """
     with tempfile.TemporaryDirectory() as folder:
         path, checkpoint = Path(folder, "events.jsonl"), Path(folder, "model.checkpoint")
         for first, last in ((0, before), (before, before + count)):
@@ -71,7 +73,9 @@ def measure(loop, waiting, before, count):
             loop(path, checkpoint, waiting)
         speed = count / (time.perf_counter() - began)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-        return round(speed, -2), peak, checkpoint.stat().st_size / 1e6
+        began = time.perf_counter()
+        loop(path, checkpoint, waiting)  # with nothing new to read
+        return round(speed, -2), peak, checkpoint.stat().st_size / 1e6, time.perf_counter() - began
 
 
 def in_a_new_process(*arguments):
@@ -81,18 +85,18 @@ def in_a_new_process(*arguments):
 
 def rows(cases):
     for waiting, before, count in cases:
-        speed, peak, disk = in_a_new_process(by_streamsample, waiting, before, count)
+        speed, peak, disk, restart = in_a_new_process(by_streamsample, waiting, before, count)
         peer = ["", "", "", ""]
         if waiting <= MOST_BY_HAND:
-            their_speed, their_peak, _ = in_a_new_process(by_hand, waiting, waiting, count // 4)
+            their_speed, their_peak, *_ = in_a_new_process(by_hand, waiting, waiting, count // 4)
             peer = [their_speed, their_peak, speed / their_speed, peak / their_peak]
-        yield [waiting, speed, peak, disk, *peer]
+        yield [waiting, speed, peak, disk, restart, *peer]
 
 
 def run(options):
     cases = [(100_000, 200_000, 1_000_000)]
     if not options.quick:
         cases += [(2_000_000, 4_000_000, 2_000_000), (10_000_000, 10_000_000, 1_000_000)]
-    header = ["waiting", "events/s", "peak MB", "disk MB"]
+    header = ["waiting", "events/s", "peak MB", "disk MB", "restart, s"]
     header += ["by hand, events/s", "its peak MB", "speed ratio", "memory ratio"]
     print_table("A full join, with checkpoints", header, rows(cases))

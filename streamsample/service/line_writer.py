@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from streamsample._utils.disk import sync
 from streamsample.service.records import Record
 from streamsample.service.streams import Writer, encode
 
@@ -33,7 +34,7 @@ class LineWriter(Writer):
 
     def flush(self) -> None:
         if self._is_on_disk:
-            os.fsync(self._file.fileno())
+            sync(self._file.fileno())
 
     def close(self) -> None:
         self._file.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Self
@@ -20,7 +21,7 @@ from streamsample.service.quality import Quality
 from streamsample.service.records import Correction, Counters, Score
 from streamsample.service.status import Status
 from streamsample.service.store.checkpoint import FilePath
-from streamsample.service.store.pickles import dump_models, load_models
+from streamsample.service.store.pickles import dump_models
 
 _NO_EVENT = object()
 
@@ -135,7 +136,7 @@ class SharedModel:
         """A copy of the river model as it is between two events."""
         with self._keeper.locked() as learner:
             frozen = dump_models(learner.model)
-        return load_models(frozen)
+        return pickle.loads(frozen)
 
     def save(self) -> None:
         """Write the checkpoint. Others wait while the model is pickled, but not for the disk."""

@@ -5,8 +5,14 @@ import pickletools
 import shutil
 import signal
 import sqlite3
+import subprocess
+import sys
+import tempfile
+import threading
 from contextlib import closing
 from importlib.metadata import version
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from river import compose
@@ -25,6 +31,7 @@ from tests.service.helpers import (
 )
 
 EVENTS = payments(300)
+LEARNER, ANOTHER_USER = 60_001, 60_002
 
 
 @pytest.fixture
@@ -139,6 +146,107 @@ def test_a_new_file_is_synced_before_its_rename_and_keeps_the_mode(checkpoint, m
     SharedModel(Recorder(), checkpoint).close()
     assert is_replaced == [False, True]  # the draft, then the folder
     assert checkpoint.stat().st_mode & 0o777 == 0o600
+
+
+FORKS = """
+import os, sys
+from river import linear_model
+from streamsample.service import SharedModel
+
+shared = SharedModel(linear_model.LogisticRegression(), sys.argv[1])
+shared.save()
+if os.fork() == 0:
+    del shared
+    sys.exit()
+os.wait()
+print(flush=True)
+sys.stdin.read()
+shared.close()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_that_exits_does_not_free_the_lock(checkpoint):
+    command = [sys.executable, "-c", FORKS, checkpoint]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        assert parent.stdout.readline()
+        expect_to_be_refused(checkpoint)
+    assert parent.returncode == 0
+
+
+def test_a_reader_does_not_hold_up_saves_and_their_growing_log_is_reported(checkpoint, caplog):
+    with SharedModel(Recorder(), checkpoint) as shared:
+        shared.save()
+        reader = sqlite3.connect(checkpoint, isolation_level=None, check_same_thread=False)
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM state").fetchall()
+        leaving = threading.Timer(4, reader.close)  # a save that waited for it would outlast it
+        leaving.start()
+        for n in range(3):
+            shared.learn({"n": n}, 0)
+            shared.save()
+        assert leaving.is_alive()
+        assert load(checkpoint).counters.learned == 3
+        assert caplog.text.count("-wal grows") == 1
+        leaving.cancel()
+        reader.close()
+        shared.save()
+        assert Path(f"{checkpoint}-wal").stat().st_size == 0
+
+
+def open_after_another_users_backup():
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoint = Path(folder, "model.checkpoint")
+        SharedModel(Recorder(), checkpoint).close()
+        os.chmod(folder, 0o777)
+        for path in (folder, *Path(folder).iterdir()):
+            os.chown(path, LEARNER, -1)
+        backup = ["sqlite3", checkpoint, f".backup {folder}/backup"]
+        subprocess.run(backup, user=ANOTHER_USER, check=True)
+        os.setuid(LEARNER)
+        with pytest.raises(CheckpointError, match=r"may not write to .*-wal\. Another user"):
+            SharedModel(Recorder(), checkpoint)
+
+
+@pytest.mark.skipif(os.name != "posix" or os.getuid() != 0, reason="needs to act as two users")
+@pytest.mark.skipif(not shutil.which("sqlite3"), reason="needs SQLite's shell")
+def test_a_log_that_another_user_has_left_is_named_before_any_event():
+    child = start(open_after_another_users_backup)
+    child.join(60)
+    assert child.exitcode == 0
+
+
+@pytest.fixture
+def connections(monkeypatch):
+    """All that are made, each with the limit of SQLite before 3.32."""
+    made, connect = [], sqlite3.connect
+
+    def limited(*args, **options):
+        made.append(connection := connect(*args, **options))
+        connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", limited)
+    return made
+
+
+def test_a_save_needs_no_more_variables_than_an_old_sqlite_has(connections, checkpoint):
+    run(Recorder(), [{"id": n, "n": n} for n in range(9_000)], id="id", checkpoint=checkpoint)
+    assert load(checkpoint).counters.waiting == 9_000
+
+
+def test_on_macos_all_that_is_saved_goes_past_the_drives_cache(
+    connections, checkpoint, file, monkeypatch
+):
+    calls = []
+    fcntl = SimpleNamespace(F_FULLFSYNC=51, fcntl=lambda descriptor, call: calls.append(call))
+    monkeypatch.setattr("streamsample._utils.disk.sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setitem(sys.modules, "fcntl", fcntl)
+    with SharedModel(Recorder(), checkpoint) as shared:
+        run(shared, EVENTS, scores=file)
+        assert calls == [51] * 3  # the scores, the new checkpoint and its folder
+        _, writer, _ = connections
+        assert writer.execute("PRAGMA fullfsync").fetchone() == (1,)
 
 
 def test_the_one_file_holds_each_save_and_a_copy_of_it_resumes(checkpoint, tmp_path):

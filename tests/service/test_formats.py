@@ -1,4 +1,5 @@
 import hashlib
+import io
 import pickle
 import pickletools
 import shutil
@@ -28,10 +29,27 @@ def test_the_newest_file_holds_every_stored_class():
     assert STORED_CLASSES.keys() - texts_in(FORMAT_2) == set()
 
 
-def test_no_path_of_ours_is_in_a_file(file, checkpoint):
-    learn(SAVED_AFTER, file, checkpoint)
-    for path in (checkpoint, FORMAT_1, FORMAT_2):
+def test_each_class_of_ours_in_a_file_has_a_lasting_name(file, checkpoint):
+    for path in (FORMAT_1, FORMAT_2):
         assert [text for text in texts_in(path) if "streamsample" in text] == []
+    learn(SAVED_AFTER, file, checkpoint)
+    state, paths = pickle.loads(state_in(checkpoint)), set()
+
+    class Listing(pickle.Unpickler):
+        def find_class(self, module, name):
+            paths.add((module, name))
+            return super().find_class(module, name)
+
+    Listing(io.BytesIO(state["models"])).load()
+    assert {path for path in paths if "streamsample" in path[0]} == state["lasting_names"].keys()
+
+
+def test_a_class_may_move_after_a_save_of_this_release(file, checkpoint, monkeypatch):
+    sampler = type(learn(SAVED_AFTER, file, checkpoint).model.members[0])
+    moved = type("Moved", (sampler,), {"__module__": "elsewhere"})
+    monkeypatch.delattr(f"{sampler.__module__}.{sampler.__name__}")
+    monkeypatch.setitem(STORED_CLASSES, "random_under_sampler", moved)
+    assert type(load(checkpoint).model.members[0]) is moved
 
 
 @each_format

@@ -4,65 +4,26 @@ import json
 import random
 import time
 from collections import Counter
-from itertools import count
 
 from streamsample.service import Join, JsonLines, load, run
-from streamsample.service.store import checkpoint as store
 from tests.service.helpers import (
     Recorder,
     as_lines,
     fraud_model,
     payments,
     predictions,
-    processes,
-    start,
     with_late_labels,
 )
+from tests.service.kills import kill_at
 
 KILLS = 20
-
-
-def victim(job, args, events_first, in_a_write, ready):
-    """Tell the parent when to kill. The run soon stalls, so it cannot get far ahead of the kill."""
-    events, writes = count(1), count()
-
-    def parse(event):
-        past = next(events) - events_first
-        if past >= 0 and not in_a_write:
-            ready.send(None) if past == 0 else time.sleep(0.0001 if past < 150 else 60)
-        return event
-
-    def stall():
-        ready.send(None)
-        time.sleep(60)
-
-    def transact(connection, changes):
-        """Stall just before the commit, or after it while it is only in the log."""
-        is_last = next(events) >= events_first and next(writes) == 1
-        connection.execute("PRAGMA cache_size = 1")  # so that some pages reach the disk early
-        with connection:
-            connection.execute("BEGIN IMMEDIATE")
-            changes(connection)
-            if is_last and events_first % 2:
-                stall()
-        if is_last:
-            stall()
-
-    if in_a_write:
-        store.transact = transact
-    job(*args, parse=parse, checkpoint_every=40)
 
 
 def kill_repeatedly(job, checkpoint, *args):
     rng, progress, logs = random.Random(0), [], 0
     for kill in range(KILLS):
-        heard, ready = processes.Pipe(duplex=False)
-        child = start(victim, job, (checkpoint, *args), rng.randrange(50, 250), kill % 2, ready)
-        assert heard.poll(60)
-        time.sleep(rng.random() / 100)
-        child.kill()
-        child.join()
-        assert child.exitcode != 0
+        with kill_at(job, (checkpoint, *args), rng.randrange(50, 250), in_a_write=kill % 2):
+            time.sleep(rng.random() / 100)
         logs += checkpoint.with_name(f"{checkpoint.name}-wal").stat().st_size > 0
         progress.append(load(checkpoint).counters.scored)
     assert logs and len(set(progress)) > KILLS // 2

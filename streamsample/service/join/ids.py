@@ -22,12 +22,12 @@ from msgspec.structs import astuple
 
 from streamsample.service.errors import BadEvent
 from streamsample.service.join.filter import KeyFilter
+from streamsample.service.store import rows
 from streamsample.service.store.database import Changes, Database
 
 FIRST_KEY = -(2**63)
 LAST_KEY = 2**63 - 1
 SWEPT_PER_ID = 4  # so a fifth or so of the entries in `ids` are old
-ROWS_AT_ONCE = 200  # a statement for each row takes half as long again
 
 EVENT, EARLY_LABEL, LEFT_OUT = range(3)
 
@@ -87,16 +87,12 @@ class Ids:
         limits = {"seq": first_seq, "old": old_before, "forget": forget_before}
 
         def write(connection: sqlite3.Connection) -> None:
-            for name in ("ids", "old_ids"):
-                connection.execute(
-                    f"CREATE TABLE IF NOT EXISTS {name} "
-                    "(key INTEGER PRIMARY KEY, kind, seq, since REAL, code)"
-                )
             if entries:
                 start, end, about = self._next_stretch(connection, SWEPT_PER_ID * len(entries))
                 self._update_filter(connection, entries, about)
                 _sweep(connection, {"start": start, "end": end, **limits})
-                _insert(connection, sorted(entries.values(), key=attrgetter("key")))
+                in_order = sorted(entries.values(), key=attrgetter("key"))
+                rows.put(connection, "ids", map(astuple, in_order))
 
         return write
 
@@ -130,15 +126,7 @@ class Ids:
 
 def _sweep(connection: sqlite3.Connection, limits: dict[str, float]) -> None:
     stretch = "key BETWEEN :start AND :end"
-    old = f"FROM ids WHERE {stretch} AND since < :old AND seq < :seq"
-    connection.execute(f"DELETE FROM old_ids WHERE {stretch} AND since < :forget", limits)
-    connection.execute(f"REPLACE INTO old_ids SELECT * {old} AND since >= :forget", limits)
-    connection.execute(f"DELETE {old}", limits)
-
-
-def _insert(connection: sqlite3.Connection, entries: list[Entry]) -> None:
-    for start in range(0, len(entries), ROWS_AT_ONCE):
-        rows = entries[start : start + ROWS_AT_ONCE]
-        places = ", ".join(["(?, ?, ?, ?, ?)"] * len(rows))
-        values = list(chain.from_iterable(map(astuple, rows)))
-        connection.execute(f"REPLACE INTO ids VALUES {places}", values)
+    old = f"{stretch} AND since < :old AND seq < :seq"
+    rows.delete(connection, "old_ids", f"{stretch} AND since < :forget", limits)
+    rows.delete(connection, "ids", f"{old} AND since < :forget", limits)
+    rows.move(connection, "ids", "old_ids", old, limits)

@@ -7,6 +7,7 @@ import sqlite3
 import msgspec
 
 from streamsample.service.errors import CheckpointError
+from streamsample.service.store import rows
 from streamsample.service.store.database import Changes, Database
 from streamsample.service.store.pickles import checked, with_checksum
 
@@ -113,10 +114,8 @@ class Queue:
         name = self._name
 
         def write(connection: sqlite3.Connection) -> None:
-            connection.execute(f"CREATE TABLE IF NOT EXISTS {name} (n INTEGER PRIMARY KEY, rows)")
-            connection.execute(f"DELETE FROM {name} WHERE n < ?", (first_block,))
-            kept = ((n, blocks[n]) for n in sorted(blocks) if n >= first_block)
-            connection.executemany(f"REPLACE INTO {name} VALUES (?, ?)", kept)
+            rows.delete(connection, name, "n < ?", (first_block,))
+            rows.put(connection, name, ((n, blocks[n]) for n in sorted(blocks) if n >= first_block))
 
         return write
 

@@ -9,23 +9,28 @@ import pickle
 import platform
 import shutil
 import sqlite3
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import filelock
 
+from streamsample._utils.disk import sync
 from streamsample.service.errors import CheckpointError
-from streamsample.service.store import format_1
+from streamsample.service.store import format_1, rows
 from streamsample.service.store.database import Changes, Database, connect, transact, tune
-from streamsample.service.store.pickles import PROTOCOL, checked, load_models, with_checksum
+from streamsample.service.store.pickles import checked, in_parts, lasting_names, load_models
 
 log = logging.getLogger("streamsample.service")
 
 FORMAT = 2
 APPLICATION_ID = int.from_bytes(b"SSMP")
-PART_SIZE = 1 << 26  # SQLite takes no value of over 1 GB, and a model may be larger
+PART_SIZE = 1 << 22  # SQLite copies each value, and takes none of over 1 GB
+LOG_FILES = ("-wal", "-shm")  # what SQLite adds to the name
+BUSY_MS = 5_000  # to wait for a lock, as by default
+READERS_MS = 20  # to wait for readers, enough for the look-up of an id in another thread
 
 FilePath = str | os.PathLike[str]
 State = dict[str, Any]
@@ -45,6 +50,7 @@ class Checkpoint(Database):
         self.path = Path(path).resolve()
         self.name = str(self.path)
         self._writer: sqlite3.Connection | None = None
+        self._saves_in_log = 0
         self._lock = filelock.FileLock(f"{self.path}.lock", thread_local=False)
         try:
             self._lock.acquire(blocking=False)
@@ -63,8 +69,21 @@ class Checkpoint(Database):
             return {}
         state = read_state(self.path)
         if state["format"] == FORMAT:
-            self._connect()
+            self._check_rights()
+            with _explained(self.path):
+                # The proof comes first, as a connection that can write moves the log into the file.
+                self._connect(_proven_digest(self.path, state))
         return state
+
+    def _check_rights(self) -> None:
+        if not os.access(self.path, os.W_OK):
+            raise CheckpointError(f"this user may not write to {self.path}")
+        for path in _log_files(self.path):
+            if path.exists() and not os.access(path, os.W_OK):
+                raise CheckpointError(
+                    f"this user may not write to {path}. Another user who opens the checkpoint, as "
+                    "for a backup, leaves its -wal and -shm files behind; give both to this user"
+                )
 
     def save(self, state: State, changes: Changes) -> None:
         """Commit the state and the join's changes together."""
@@ -73,25 +92,36 @@ class Checkpoint(Database):
 
         def both(connection: sqlite3.Connection) -> None:
             changes(connection)
-            _write_state(connection, state)
+            _write_state(connection, state | {"digest": rows.kept_digest(connection)})
 
         self.write(both)
 
     def _write(self, changes: Changes) -> None:
         if self._writer is None:
-            self._create(changes)
-            self._connect()
+            self._connect(self._create(changes))
             return
         with self._writing():
             transact(self._writer, changes)
-            # The commit is safe in SQLite's log. This moves it on, so that one file holds it all.
-            try:
-                self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            except sqlite3.OperationalError as error:
-                log.warning("The last save stays in %s-wal for now: %s", self.path, error)
+            self._empty_log(self._writer)
 
-    def _create(self, changes: Changes) -> None:
-        """Build the file beside its place, so that a format 1 file stays until it is whole."""
+    def _empty_log(self, writer: sqlite3.Connection) -> None:
+        """The commit is safe in SQLite's log. This moves it on, so that one file holds it all."""
+        writer.execute(f"PRAGMA busy_timeout = {READERS_MS}")
+        try:
+            [(is_held_up, _, _)] = writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._saves_in_log = self._saves_in_log + 1 if is_held_up else 0
+            if self._saves_in_log == 2:  # once is usual, with a `Replica` or a backup
+                log.warning("%s-wal grows for as long as another process is reading", self.path)
+        except sqlite3.OperationalError as error:
+            log.warning("The last save stays in %s-wal for now: %s", self.path, error)
+        finally:
+            writer.execute(f"PRAGMA busy_timeout = {BUSY_MS}")
+
+    def _create(self, changes: Changes) -> int:
+        """Build the file beside its place, so that a format 1 file stays until it is whole.
+
+        Returns the digest of its tables.
+        """
         draft = Path(f"{self.path}.tmp")
         try:
             draft.write_bytes(b"")
@@ -102,21 +132,29 @@ class Checkpoint(Database):
                     "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
                     f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}"
                 )
+                rows.prepare(connection, digest=0)
                 transact(connection, changes)
+                digest = rows.kept_digest(connection)
                 connection.execute("PRAGMA journal_mode = WAL")  # so that readers never wait
             _sync(draft)
-            for suffix in ("-wal", "-shm"):  # the log of a checkpoint that has been deleted
-                Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+            for path in _log_files(self.path):  # of a checkpoint that has been deleted
+                path.unlink(missing_ok=True)
             draft.replace(self.path)
             if os.name == "posix":  # Windows cannot open a folder
                 _sync(self.path.parent)
         finally:
             draft.unlink(missing_ok=True)
+        return digest
 
-    def _connect(self) -> None:
+    def _connect(self, digest: int) -> None:
         """Two connections, so that events can be looked up while a save waits for the disk."""
         self._writer = connect(self.name)
-        self._writer.execute("PRAGMA synchronous = FULL")
+        self._writer.executescript(
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"  # the second is for macOS
+            "PRAGMA journal_mode = WAL;"  # which a backup does not keep
+            "PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY"
+        )
+        rows.prepare(self._writer, digest)
         self._read_through(tune(connect(self.name)))
 
     def close(self) -> None:
@@ -128,7 +166,7 @@ class Checkpoint(Database):
 
 def read_state(path: FilePath) -> State:
     """The state of the last save, in either format. It changes nothing, and needs no lock."""
-    try:
+    with _explained(path):
         try:
             state = _read_database(Path(path).resolve(strict=True))
         except sqlite3.DatabaseError as error:
@@ -136,10 +174,6 @@ def read_state(path: FilePath) -> State:
                 raise
             # In this order, as closing a database's file would drop this process's locks on it.
             state = format_1.read(path)
-    except (OSError, sqlite3.OperationalError) as error:
-        raise CheckpointError(f"cannot read {path}: {error}") from error
-    except (ValueError, sqlite3.DatabaseError) as error:
-        raise _refusal(path, f"is damaged or cut short: {error}") from error
     if state is None:
         raise _refusal(path, "is not a streamsample checkpoint, or is damaged")
     if state["format"] > FORMAT:
@@ -152,7 +186,7 @@ def read_models(path: FilePath, state: State) -> Any:
     if state["versions"]["river"] != _versions()["river"]:
         log.warning("%s was written with %s, and this is %s", path, state["versions"], _versions())
     try:
-        return load_models(state["models"])
+        return load_models(state["models"], state.get("lasting_names", {}))
     except Exception as error:
         raise CheckpointError(
             f"{path} holds a model that does not load: {error!r}. It was written with "
@@ -160,11 +194,18 @@ def read_models(path: FilePath, state: State) -> Any:
         ) from error
 
 
-def _read_database(path: Path) -> State | None:
+@contextmanager
+def _reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """One transaction that changes nothing, not even when it is the last to close."""
     # With no log, no writer has it open. SQLite then needs no right to write to the folder.
-    mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+    mode = "mode=ro" if _has_log(path) else "immutable=1"
     with closing(connect(f"{path.as_uri()}?{mode}", uri=True)) as connection:
         connection.execute("BEGIN")
+        yield connection
+
+
+def _read_database(path: Path) -> State | None:
+    with _reading(path) as connection:
         [(application,)] = connection.execute("PRAGMA application_id")
         [(number,)] = connection.execute("PRAGMA user_version")
         if application != APPLICATION_ID:
@@ -172,19 +213,52 @@ def _read_database(path: Path) -> State | None:
         if number != FORMAT:
             return {"format": number}
         [(page_size,)] = connection.execute("PRAGMA page_size")
-        if mode == "immutable=1" and path.stat().st_size % page_size:
+        if not _has_log(path) and path.stat().st_size % page_size:
             raise ValueError("it ends in the middle of a page")
         parts = connection.execute("SELECT data FROM state ORDER BY part")
         stored = b"".join(data for (data,) in parts)
     return {**pickle.loads(checked(stored)), "format": number}
 
 
+def _proven_digest(path: Path, state: State) -> int:
+    """The digest of the tables, if they are whole and of the same save as the state."""
+    with _reading(path) as connection:
+        [(verdict,)] = connection.execute("PRAGMA quick_check(1)")
+        if verdict != "ok":
+            raise ValueError(" ".join(verdict.split()))
+        digest = rows.computed_digest(connection)
+    if digest != state.get("digest", digest):  # older files have none
+        raise ValueError("its tables and its state are not of the same save")
+    return digest
+
+
 def _write_state(connection: sqlite3.Connection, state: State) -> None:
-    packed = memoryview(with_checksum(pickle.dumps({**state, "versions": _versions()}, PROTOCOL)))
-    parts = (packed[start : start + PART_SIZE] for start in range(0, len(packed), PART_SIZE))
+    parts = in_parts(state | {"versions": _versions(), "lasting_names": lasting_names()}, PART_SIZE)
     connection.execute("CREATE TABLE IF NOT EXISTS state (part INTEGER PRIMARY KEY, data BLOB)")
     connection.execute("DELETE FROM state")
     connection.executemany("INSERT INTO state VALUES (?, ?)", enumerate(parts))
+
+
+def _log_files(path: FilePath) -> list[Path]:
+    return [Path(f"{path}{suffix}") for suffix in LOG_FILES]
+
+
+def _has_log(path: FilePath) -> bool:
+    return Path(f"{path}-wal").exists()
+
+
+@contextmanager
+def _explained(path: FilePath) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        raise CheckpointError(f"cannot read {path}: {error}") from error
+    except (ValueError, sqlite3.DatabaseError) as error:
+        raise CheckpointError(
+            f"{path} is damaged or cut short: {error}. It is untouched. If it is a backup that was "
+            "put back, delete the -wal and -shm files beside it. If it was moved after a crash, "
+            "bring its -wal file along. Or restore a backup, or move it away to start afresh."
+        ) from error
 
 
 def _refusal(path: FilePath, problem: str) -> CheckpointError:
@@ -200,6 +274,6 @@ def _versions() -> dict[str, str]:
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
-        os.fsync(descriptor)
+        sync(descriptor)
     finally:
         os.close(descriptor)

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from streamsample.service.errors import CheckpointError
+from streamsample.service.store import rows
 
 Changes = Callable[[sqlite3.Connection], None]
-"""Makes the changes of one transaction, and creates the tables that it needs."""
+"""Makes the changes of one transaction, through the functions in `rows`."""
 
 PAGE_SIZE = 65_536  # random ids are written much faster than with SQLite's 4,096
 CACHE_KIB = 64_000
@@ -70,6 +71,7 @@ class Database:
     def _write(self, changes: Changes) -> None:
         if self._reader is None:
             connection = tune(connect(""))
+            rows.prepare(connection, digest=0)
             transact(connection, changes)
             self._read_through(connection)
             return

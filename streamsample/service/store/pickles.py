@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import pickle
+from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 from zlib import crc32
 
@@ -29,29 +30,42 @@ def checked(stored: bytes | bytearray) -> memoryview:
     return data
 
 
+def in_parts(value: Any, size: int) -> Iterator[bytes | memoryview]:
+    """The pickle of a value behind its CRC-32, without a copy of any large bytes in it."""
+    pieces: list[bytes] = []
+    pickle.dump(value, SimpleNamespace(write=pieces.append), PROTOCOL)
+    checksum = 0
+    for piece in pieces:
+        checksum = crc32(piece, checksum)
+    yield checksum.to_bytes(4)
+    for piece in pieces:
+        yield from (memoryview(piece)[start : start + size] for start in range(0, len(piece), size))
+
+
 def dump_models(models: Any) -> bytes:
-    """Pickle, with lasting names in place of the paths of our own classes."""
-    buffer = io.BytesIO()
     try:
-        _Pickler(buffer, PROTOCOL).dump(models)
+        return pickle.dumps(models, PROTOCOL)
     except PICKLE_ERRORS as error:
         raise CheckpointError(f"the model cannot be pickled: {error}") from error
-    return buffer.getvalue()
 
 
-def load_models(data: bytes) -> Any:
-    return _Unpickler(io.BytesIO(data)).load()
+def lasting_names() -> dict[tuple[str, str], str]:
+    """By the paths that today's pickles have, so that those still load when a class has moved.
+
+    To put the names into the pickle takes a call for each object, and half as long again.
+    """
+    return {(cls.__module__, cls.__qualname__): name for name, cls in STORED_CLASSES.items()}
 
 
-class _Pickler(pickle.Pickler):
-    @functools.cached_property
-    def names(self) -> dict[type, str]:
-        return {cls: name for name, cls in STORED_CLASSES.items()}
+def load_models(data: bytes, names: Mapping[tuple[str, str], str]) -> Any:
+    """`names` are the `lasting_names` from when the pickle was made."""
 
-    def persistent_id(self, obj: Any) -> str | None:
-        return self.names.get(obj) if isinstance(obj, type) else None
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            lasting = names.get((module, name))
+            return stored_class(lasting) if lasting else super().find_class(module, name)
 
+        def persistent_load(self, name: str) -> type:  # older files have the names in the pickle
+            return stored_class(name)
 
-class _Unpickler(pickle.Unpickler):
-    def persistent_load(self, name: str) -> type:
-        return stored_class(name)
+    return Unpickler(io.BytesIO(data)).load()
