@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 from hypothesis import settings
 
@@ -11,11 +13,32 @@ def pytest_addoption(parser):
         action="store_true",
         help="run only the tests that use a broker, against a throw-away Apache Kafka",
     )
+    parser.addoption(
+        "--kafka-cluster",
+        type=int,
+        metavar="ROUNDS",
+        help="run only the tests that harm a throw-away cluster of three, so many times over",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "round_" in metafunc.fixturenames:
+        metafunc.parametrize("round_", range(metafunc.config.getoption("--kafka-cluster") or 1))
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("--apache-kafka"):
-        items[:] = [item for item in items if "broker" in getattr(item, "fixturenames", ())]
+    for option, fixture in (("--apache-kafka", "broker"), ("--kafka-cluster", "cluster")):
+        if config.getoption(option):
+            items[:] = [item for item in items if fixture in getattr(item, "fixturenames", ())]
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = terminalreporter.stats.get("passed", ())
+    noted = (note for report in reports for note in report.user_properties)
+    if faults := Counter(fault for name, fault in noted if name == "survived"):
+        terminalreporter.section("faults survived")
+        for fault, count in sorted(faults.items()):
+            terminalreporter.line(f"{count:5} {fault}")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -129,5 +129,5 @@ def run(options):
         print_table(
             "From Apache Kafka, with checkpoints",
             ["", "events", "features", "by hand, events/s", "streamsample", "ratio"],
-            rows(broker.address, 50_000 if options.quick else 1_000_000),
+            rows(broker.nodes[0].address("PLAIN"), 50_000 if options.quick else 1_000_000),
         )

@@ -19,6 +19,11 @@ def as_stream(place: Any) -> Any:
     return JsonLines(place) if isinstance(place, str | os.PathLike) else place
 
 
+def check_apart(sink: Stream, source: Any) -> None:
+    if sink._overlaps(source):
+        raise ValueError(f"{sink!r} is the source, so it cannot be a sink too")
+
+
 def open_sink(sink: Sink | None, source: Any, stack: ExitStack) -> Writer | None:
     """A writer that `stack` will close."""
     place = as_stream(sink)
@@ -28,8 +33,7 @@ def open_sink(sink: Sink | None, source: Any, stack: ExitStack) -> Writer | None
         return Writer(place)
     if not isinstance(place, Stream):
         raise TypeError(f"a sink must be a function, a path or Kafka, got {sink!r:.80}")
-    if place._overlaps(source):
-        raise ValueError(f"{place!r} is the source, so it cannot be a sink too")
+    check_apart(place, source)
     writer = place._writer()
     stack.callback(writer.close)
     return writer

@@ -39,12 +39,14 @@ class Broker:
         self._topics.add(name := f"streamsample-test-{uuid.uuid4().hex}")
         return name
 
-    def topic(self, name=None, settings=()):
+    def topic(self, name=None, settings=(), replicas=None):
+        """`replicas` are the nodes of each partition, the leader first."""
         name = name or self.new_name()
         if self.admin is None:
             self._producer.list_topics(name, timeout=10)
         else:
-            topic = NewTopic(name, PARTITIONS, config=dict(settings))
+            places = {"replica_assignment": [replicas] * PARTITIONS} if replicas else {}
+            topic = NewTopic(name, PARTITIONS, config=dict(settings), **places)
             self.admin.create_topics([topic])[name].result()
             wait_until(lambda: self.partitions(name))
         return name

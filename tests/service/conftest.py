@@ -20,7 +20,7 @@ def broker(request):
     """STREAMSAMPLE_TEST_KAFKA='{"bootstrap.servers": "..."}' tests against your own cluster."""
     config = json.loads(os.environ.get("STREAMSAMPLE_TEST_KAFKA", "null"))
     if request.config.getoption("--apache-kafka"):
-        config = {"bootstrap.servers": request.getfixturevalue("apache_kafka").address}
+        config = request.getfixturevalue("apache_kafka").config()
     broker = Broker(config)
     yield broker
     broker.close()

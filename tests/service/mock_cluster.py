@@ -13,6 +13,7 @@ REQUESTS = {
     "OffsetFetch": 9,
     "FindCoordinator": 10,
     "JoinGroup": 11,
+    "InitProducerId": 22,
 }
 
 _library = ctypes.CDLL(cimpl.__file__)
@@ -41,6 +42,14 @@ class MockCluster:
 
     def recover(self, request):
         _call("mock_clear_request_errors", self._cluster, c_int16(REQUESTS[request]))
+
+    def switch(self, on):
+        """Drop all connections and refuse new ones, or take them again."""
+        _call("mock_broker_set_up" if on else "mock_broker_set_down", self._cluster, c_int(1))
+
+    def delay(self, milliseconds):
+        """Hold each answer back."""
+        _call("mock_broker_set_rtt", self._cluster, c_int(1), c_int(milliseconds))
 
     def close(self):
         if self._cluster:

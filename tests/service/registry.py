@@ -35,6 +35,8 @@ class Handler(BaseHTTPRequestHandler):
                 self.answer(trouble, "<html>a proxy's page</html>")
         elif not asked:
             self.answer(200, "[]")
+        elif int(asked[1]) >= 2**31:  # no Java int, so the path matches none of its routes
+            self.answer(404, json.dumps({"error_code": 404, "message": "HTTP 404 Not Found"}))
         elif int(asked[1]) > 1_000:
             self.answer(404, json.dumps({"error_code": 40403, "message": "Schema not found"}))
         else:

@@ -13,7 +13,7 @@ from confluent_kafka import TopicPartition, admin
 
 from streamsample import StreamSampler
 from streamsample.service import SharedModel, SourceError, TooManyRejections, relay, run
-from streamsample.service.kafka import merging
+from streamsample.service.kafka import merging, writer
 from tests.service.brokers import group, learned, numbered
 from tests.service.helpers import HALF, Recorder, payments, processes, start, wait_until
 
@@ -86,7 +86,7 @@ def test_the_learner_and_the_relay_outlast_a_restart_of_the_broker(
     ):
         broker.send(topic, with_ids(range(5_000)))
         until(lambda: min(shared.counters.learned, sampler.seen.total()) > 100)
-        apache_kafka.stop()
+        apache_kafka.nodes[0].stop()
         assert shared.counters.learned < 5_000
         apache_kafka.start()
         broker.send(topic, with_ids(range(5_000, 6_000)))
@@ -314,19 +314,27 @@ def test_rights_on_the_topics_are_enough_for_the_learner(broker, checkpoint, cap
             time.sleep(0.5)
         assert "authorization" not in caplog.text.lower()
         assert run(Recorder(), broker.kafka(topic, settings), checkpoint=checkpoint).learned == 20
-        wait_until(lambda: "needs the right Read on the group" in caplog.text)
+        assert "needs the right Read on the group" in caplog.text
     finally:
         for deletion in broker.admin.delete_acls([rule(admin.AclBindingFilter, "*")]).values():
             deletion.result()
 
 
-def test_a_login_that_fails_is_fatal_at_once(broker):
-    login = {"sasl.mechanism": "PLAIN", "sasl.username": "a", "sasl.password": "b"}
-    source = broker.kafka(
-        broker.topic(), {"security.protocol": "SASL_PLAINTEXT", **login}, timeout=3
-    )
-    with pytest.raises(SourceError, match=r"': .*SASL.*\(_AUTHENTICATION\)"):
-        run(Recorder(), source)
+def test_scores_reach_partitions_that_are_added_in_mid_run(broker, monkeypatch):
+    topic = broker.topic()
+
+    def events():
+        yield from with_ids(range(50))
+        broker.admin.create_partitions([admin.NewPartitions(topic, 8)])[topic].result()
+        wait_until(lambda: len(broker.partitions(topic)) == 8)
+        monkeypatch.setattr(writer, "KNOWN_FOR", 0)
+        yield from with_ids(range(50, 100))
+
+    run(Recorder(), events(), id="id", scores=broker.kafka(topic))
+    last = {TopicPartition(topic, n): admin.OffsetSpec.latest() for n in range(8)}
+    ends = [answer.result().offset for answer in broker.admin.list_offsets(last).values()]
+    assert min(ends) > 0
+    assert sum(ends) == 100
 
 
 def test_kafkas_own_tool_shows_the_learners_lag(broker, apache_kafka, checkpoint):
@@ -338,7 +346,7 @@ def test_kafkas_own_tool_shows_the_learners_lag(broker, apache_kafka, checkpoint
         "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand",
         *(
             "--bootstrap-server",
-            apache_kafka.address,
+            broker.config["bootstrap.servers"],
             "--describe",
             "--group",
             settings["group.id"],

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
+from confluent_kafka import Producer
 
 from streamsample.service import (
     DeliveryError,
@@ -127,6 +128,19 @@ def test_scores_and_dead_letters_go_to_topics(broker):
     assert json.loads(score.value()).keys() == {"id", "decision", "ready", "probabilities"}
     positions = sorted(json.loads(m.value())["position"] for m in broker.read(letters))
     assert positions == [f"{events}[2]@3", f"{events}[2]@4"]
+
+
+@pytest.mark.parametrize("partitioner", [None, "consistent", "consistent_random", "fnv1a"])
+def test_a_score_goes_to_the_partition_that_the_client_would_choose(partitioner, broker):
+    scores, reference, ids = broker.topic(), broker.topic(), [*map(str, range(40)), "é"]
+    sink = broker.kafka(scores, {"partitioner": partitioner} if partitioner else {})
+    run(Recorder(), [{"id": id, "n": 0} for id in ids], id="id", scores=sink)
+    producer = Producer(broker.config | {"partitioner": partitioner or "murmur2_random"})
+    for id in ids:
+        producer.produce(reference, key=id)
+    producer.flush()
+    ours, theirs = ({m.key(): m.partition() for m in broker.read(t)} for t in (scores, reference))
+    assert ours == theirs
 
 
 def test_a_full_producer_queue_is_waited_for(broker):

@@ -236,6 +236,17 @@ def test_a_registry_that_is_down_loses_nothing(id, trouble, schemas, broker, che
     assert (learned(result), letters, result.counters.repeated) == (list(range(60)), [], 0)
 
 
+@pytest.mark.parametrize("schema_id", [2**31 - 1, 2**31, 2**32 - 1])
+def test_a_schema_id_that_no_registry_has_is_a_dead_letter(schema_id, schemas, broker):
+    topic, letters, junk = broker.topic(), [], b"\0" + schema_id.to_bytes(4) + b"junk"
+    broker.send(topic, [junk])
+    send(broker, topic, avro(schemas)[0], numbered(range(8)))
+    with Registry(schemas) as registry:
+        source = broker.kafka(topic, deserializer=over_http(registry), timeout=3)
+        assert run(Recorder(), source, dead_letters=letters.append).learned == 8
+    assert [letter.event for letter in letters] == [junk]
+
+
 def test_the_relay_waits_for_its_registry(schemas, broker):
     topic, settings, sink = broker.topic(), group(), broker.kafka(broker.topic())
     send(broker, topic, avro(schemas)[0], numbered(range(40)))

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic, sleep
 from typing import Any
 
 from streamsample.service.errors import SourceError
-from streamsample.service.kafka.failures import Gap
+from streamsample.service.kafka.failures import Gap, is_shut_out, may_pass
 from streamsample.service.kafka.settings import Settings, library
 from streamsample.service.streams import PAUSE
 
-LONGEST_WAIT = 5  # seconds for one answer
 NEW_TOPIC_DELAY = 1  # seconds that a broker may take to hear of a topic that has just been made
+UNANSWERED = ("_TIMED_OUT", "_TRANSPORT")
 NO_ID = "A" * 22  # from brokers before Kafka 2.8
 
 Partition = tuple[str, int]
@@ -28,7 +28,7 @@ class Survey:
     """Some topics at one moment. A partition ends where its first open transaction begins."""
 
     cluster: str | None
-    ids: dict[str, str | None]  # a topic that is made anew gets another
+    ids: dict[str, str]  # of the topics whose id is known; one that is made anew gets another
     starts: Offsets
     ends: Offsets
     written: Offsets  # the ends, counting what open transactions hide
@@ -49,7 +49,7 @@ class Survey:
         return min(max(offset, start), end)
 
     def is_made_anew(self, topic: str, id: str | None) -> bool:
-        return bool(id and self.ids[topic] and id != self.ids[topic])
+        return id is not None and id != self.ids.get(topic, id)
 
 
 class Cluster:
@@ -59,8 +59,8 @@ class Cluster:
         self._kafka = library()
         self._spec = library(".admin").OffsetSpec
         self._troubles: deque[Any] = deque(maxlen=8)
-        self._admin = settings.admin(self._troubles.append)
-        self.wait = min(LONGEST_WAIT, settings.timeout / 3)
+        self._admin = settings.admin(partial(_note_trouble, self._troubles))
+        self.wait = settings.wait
         levels = self._kafka.IsolationLevel
         self._uncommitted = levels.READ_UNCOMMITTED
         self._isolation = self._uncommitted if settings.reads_uncommitted else levels.READ_COMMITTED
@@ -69,8 +69,7 @@ class Cluster:
         """Whether the topic exists, or with `soon` comes to exist in a moment."""
         deadline = monotonic() + soon * NEW_TOPIC_DELAY
         while True:
-            with self._asking():
-                error = self._admin.list_topics(topic, self.wait).topics[topic].error
+            error = self._metadata(topic).topics[topic].error
             if error is None:
                 return True
             if error.name() != "UNKNOWN_TOPIC_OR_PART":
@@ -88,15 +87,11 @@ class Cluster:
 
     def survey(self, topics: list[str]) -> Survey:
         partitions = []
-        with self._asking():
-            for topic in topics:
-                cluster = self._admin.list_topics(topic, self.wait)
-                if error := cluster.topics[topic].error:
-                    raise self._kafka.KafkaException(error)
-                partitions += [(topic, number) for number in cluster.topics[topic].partitions]
-            # Only a controller tells the ids, and librdkafka's mock cluster has none.
-            has_ids = cluster.controller_id in cluster.brokers
-            ids = self._ids(topics) if has_ids else dict.fromkeys(topics)
+        for topic in topics:
+            cluster = self._metadata(topic)
+            partitions += partitions_of(topic, cluster)
+        # Only a controller tells the ids, and librdkafka's mock cluster has none.
+        ids = self._ids(topics) if cluster.controller_id in cluster.brokers else {}
         starts = self._offsets(partitions, self._spec.earliest(), self._uncommitted)
         ends = self.ends(partitions)
         written = self._offsets(partitions, self._spec.latest(), self._uncommitted)
@@ -105,17 +100,23 @@ class Cluster:
     def ends(self, partitions: Iterable[Partition]) -> Offsets:
         return self._offsets(partitions, self._spec.latest(), self._isolation)
 
-    def commit(self, group: str, offsets: Offsets) -> Future[Any]:
-        """Store a group's offsets without joining it, and without waiting for the answer."""
-        partitions = [self._kafka.TopicPartition(*p, offset) for p, offset in offsets.items()]
-        request = self._kafka.ConsumerGroupTopicPartitions(group, partitions)
-        return self._admin.alter_consumer_group_offsets([request], request_timeout=self.wait)[group]
+    def _metadata(self, topic: str) -> Any:
+        """A refused login does not end a request, so a short one goes first to find that out."""
+        try:
+            with self._asking():
+                return self._admin.list_topics(topic, self.wait / 5)
+        except self._kafka.KafkaException as exception:
+            if not may_pass(exception.args[0]):
+                raise
+        with self._asking():
+            return self._admin.list_topics(topic, self.wait)
 
-    def _ids(self, topics: list[str]) -> dict[str, str | None]:
+    def _ids(self, topics: list[str]) -> dict[str, str]:
         asked = self._kafka.TopicCollection(topics)
-        answers = self._admin.describe_topics(asked, request_timeout=self.wait)
-        ids = {topic: str(answer.result().topic_id) for topic, answer in answers.items()}
-        return {topic: None if id == NO_ID else id for topic, id in ids.items()}
+        with self._asking():
+            answers = self._admin.describe_topics(asked, request_timeout=self.wait)
+            ids = {topic: str(answer.result().topic_id) for topic, answer in answers.items()}
+        return {topic: id for topic, id in ids.items() if id != NO_ID}
 
     def _offsets(self, partitions: Iterable[Partition], which: Any, isolation: Any) -> Offsets:
         asked = {self._kafka.TopicPartition(*partition): which for partition in partitions}
@@ -123,18 +124,44 @@ class Cluster:
             answers = self._admin.list_offsets(
                 asked, isolation_level=isolation, request_timeout=self.wait
             )
-            return {(p.topic, p.partition): answer.result().offset for p, answer in answers.items()}
+            offsets = {(p.topic, p.partition): a.result().offset for p, a in answers.items()}
+        for (topic, number), offset in offsets.items():
+            if offset < 0:  # how the client says, with no error, that the leader has just died
+                raise _failure("LEADER_NOT_AVAILABLE", f"{topic}[{number}] has no leader")
+        return offsets
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
-        """A request only times out if the password is wrong; the client tells the cause apart."""
+        """A request with no connection only times out. The client reports the cause apart."""
         try:
             yield
         except self._kafka.KafkaException as exception:
             self._admin.poll(0)
-            for error in self._troubles:
-                if error.name() == "_AUTHENTICATION":
-                    raise self._kafka.KafkaException(error) from exception
+            error = exception.args[0]
+            if refusal := next(filter(is_shut_out, self._troubles), None):
+                raise _failure("_AUTHENTICATION", refusal.str()) from exception
+            if self._troubles and error.name() in UNANSWERED:
+                reason = f"{error.str()}; last, {self._troubles[-1].str()}"
+                raise _failure(error.name(), reason) from exception
             raise
         self._admin.poll(0)  # hands the client's own account to the log
         self._troubles.clear()
+
+
+def partitions_of(topic: str, metadata: Any) -> list[Partition]:
+    found = metadata.topics[topic]
+    if found.error:
+        raise library().KafkaException(found.error)
+    if not found.partitions:
+        raise _failure("LEADER_NOT_AVAILABLE", f"topic {topic!r} has no partitions yet")
+    return [(topic, number) for number in found.partitions]
+
+
+def _failure(name: str, reason: str) -> Exception:
+    kafka = library()
+    return kafka.KafkaException(kafka.KafkaError(getattr(kafka.KafkaError, name), reason))
+
+
+def _note_trouble(troubles: deque[Any], error: Any) -> None:
+    if error.name() != "_ALL_BROKERS_DOWN":  # which only sums up the others
+        troubles.append(error)

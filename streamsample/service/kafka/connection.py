@@ -69,7 +69,8 @@ class Connection:
                 continue
             # The end may lie past the last message, after compaction or a transaction's marker.
             partition = (event.topic(), event.partition())
-            reached[partition] = max(event.offset(), reached.get(partition, 0))
+            so_far = reached.get(partition, self.fetched.get(partition, 0))
+            reached[partition] = max(event.offset(), so_far)
         # A rebalance inside `consume` may have taken a partition away.
         self.fetched.update((p, offset) for p, offset in reached.items() if p in self.fetching)
         return messages
@@ -83,6 +84,7 @@ class Connection:
         if survey:
             self.survey = survey
             self._check_ids()
+            self.ids = survey.ids | self.ids
             self._check_progress()
 
     def look_now(self) -> None:
@@ -109,7 +111,7 @@ class Connection:
         self.ids = self.survey.ids
         self.fetched.clear()
 
-    def as_list(self, offsets: Offsets, notes: Mapping[str, str | None] | None = None) -> list[Any]:
+    def as_list(self, offsets: Offsets, notes: Mapping[str, str] | None = None) -> list[Any]:
         """Offsets in the client's form, each with the note for its topic."""
         return [
             self.kafka.TopicPartition(topic, number, offset, (notes or {}).get(topic) or "")

@@ -6,6 +6,7 @@ which loses nothing: no position is stored past a message that has not been deal
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from time import monotonic, sleep
 from traceback import walk_tb
@@ -22,6 +23,7 @@ PASSING = {
     # The client has no connection, or no answer yet.
     "_ALL_BROKERS_DOWN",
     "_DESTROY_BROKER",
+    "_NOENT",  # it knows no leader to ask
     "_RESOLVE",
     "_TIMED_OUT",
     "_TIMED_OUT_QUEUE",
@@ -70,14 +72,23 @@ REFUSALS = {
     "_INVALID_DIFFERENT_RECORD",
 }
 
+# The client gives a refused connection the same codes as one that broke while it was being made.
+BAD_CERTIFICATE = re.compile("SSL routines.*(certificate|unknown ca)")
+OF_THE_CLIENT = "Local: "  # begins the text of each error that no broker has sent
+
 NO_RIGHT_TO_GROUP = "GROUP_AUTHORIZATION_FAILED"
 ADVICE = {
+    "CLUSTER_AUTHORIZATION_FAILED": (
+        "; a sink needs the right Write on its topic, and before Kafka 2.8 also IdempotentWrite on "
+        "the cluster"
+    ),
     NO_RIGHT_TO_GROUP: "; the user needs the right Read on the group that group.id names",
     "TOPIC_AUTHORIZATION_FAILED": "; the user needs the right Read on a source, Write on a sink",
 }
 
 HTTP_CLIENTS = {"httpx", "httpx2", "requests", "urllib", "urllib3"}
 NOT_IN_REGISTRY = range(40400, 40500)  # the registry's own codes, unlike a proxy's bare 404
+IMPOSSIBLE_SCHEMA_ID = re.compile(rb"\0[\x80-\xff]")  # 2^31 or more, which also gets a bare 404
 
 
 class Gap(SourceError):
@@ -101,14 +112,27 @@ def is_refusal(error: Any) -> bool:
     return not error.fatal() and error.name() in REFUSALS
 
 
+def is_shut_out(error: Any) -> bool:
+    """Whether a connection has failed over a login or a certificate, which no retry will mend."""
+    is_bad_login = error.name() == "_AUTHENTICATION" and OF_THE_CLIENT not in error.str()
+    return is_bad_login or bool(BAD_CERTIFICATE.search(error.str()))
+
+
 def explain(error: Any) -> str:
-    return f"{error.str()} ({error.name()}){ADVICE.get(error.name(), '')}"
+    advice = ADVICE.get(error.name(), "")
+    if BAD_CERTIFICATE.search(error.str()) and "alert" in error.str():
+        advice = (
+            "; the broker needs a client certificate that it trusts, in ssl.certificate.location"
+        )
+    return f"{error.str()} ({error.name()}){advice}"
 
 
-def is_registry_failure(error: BaseException) -> bool:
-    """Whether a deserializer has failed for want of its schema registry, not over the message."""
+def is_registry_failure(error: BaseException, data: bytes) -> bool:
+    """Whether a deserializer has failed for want of its schema registry, not over its `data`."""
     for cause in _causes(error):
         if hasattr(cause, "http_status_code"):  # confluent-kafka's SchemaRegistryError
+            if cause.http_status_code == 404 and IMPOSSIBLE_SCHEMA_ID.match(data):
+                return False
             return getattr(cause, "error_code", None) not in NOT_IN_REGISTRY
         packages = {kind.__module__.partition(".")[0] for kind in type(cause).__mro__}
         if isinstance(cause, ConnectionError | TimeoutError) or packages & HTTP_CLIENTS:
@@ -151,7 +175,7 @@ class Patience:
 
     def insist(self, request: Callable[[], T]) -> T:
         while (answer := self.attempt(request)) is None:
-            sleep(PAUSE)
+            pass
         return answer
 
     def bear(self, problem: str, began: float) -> None:
@@ -160,6 +184,7 @@ class Patience:
             log.warning("Cannot %s, and trying for %g s: %s", self._task, self._timeout, problem)
         if monotonic() - self._failing_since > self._timeout:
             raise self._fatal(f"cannot {self._task}, after {self._timeout:g} s: {problem}")
+        sleep(PAUSE)  # a failure may come at once, and its caller is about to try again
 
     def recover(self) -> None:
         if self._failing_since is not None:

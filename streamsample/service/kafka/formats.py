@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from inspect import signature
-from time import monotonic, sleep
+from time import monotonic
 from typing import Any
 
 from streamsample.service.errors import BadEvent
@@ -13,7 +13,6 @@ from streamsample.service.events import BLANK, check_size, decode
 from streamsample.service.kafka import protobuf
 from streamsample.service.kafka.failures import Patience, is_registry_failure
 from streamsample.service.kafka.settings import library
-from streamsample.service.streams import PAUSE
 
 Deserializer = Callable[[bytes, Any], Any]
 
@@ -68,7 +67,6 @@ class Decoder:
             values = list(map(self._decode, messages))
         except RegistryFailure as failure:
             self._patience.bear(str(failure), began)
-            sleep(PAUSE)
             return None
         if values:
             self._patience.recover()
@@ -110,7 +108,7 @@ class Decoder:
             value = deserializer(data, self._context(message.topic(), part, message.headers()))
             return protobuf.as_fields(value) if hasattr(value, "DESCRIPTOR") else value
         except Exception as error:
-            if is_registry_failure(error):
+            if is_registry_failure(error, data):
                 raise RegistryFailure(f"{error!r:.200}") from error
             raise BadEvent(f"its {part.value} does not decode: {error!r:.200}") from error
 

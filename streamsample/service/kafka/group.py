@@ -95,7 +95,7 @@ class Membership:
             self._asked_at = monotonic()
 
     def _send_offsets(self) -> list[Any]:
-        notes = {topic: ID_NOTE + id for topic, id in self._connection.ids.items() if id}
+        notes = {topic: ID_NOTE + id for topic, id in self._connection.ids.items()}
         offsets = self._connection.as_list(self._done, notes)
         return self._checked(self._consumer.commit(offsets=offsets, asynchronous=False))
 

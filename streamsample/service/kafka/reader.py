@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from concurrent.futures import Future, wait
 from typing import Any
 
 from streamsample.service.kafka.cluster import Offsets
 from streamsample.service.kafka.connection import Connection
-from streamsample.service.kafka.failures import Gap, explain
+from streamsample.service.kafka.failures import Gap
 from streamsample.service.kafka.formats import Decoder
+from streamsample.service.kafka.lag import GroupOffsets
 from streamsample.service.kafka.messages import rate_header, where
 from streamsample.service.kafka.settings import log
 from streamsample.service.streams import Batch, Reader
@@ -25,7 +25,7 @@ class TopicReader(Reader):
         self._connection = connection
         self._decoder = decoder
         self._follow = follow
-        self._last_commit: Future[Any] | None = None
+        self._group = GroupOffsets(connection.settings) if connection.settings.group else None
         try:
             self._start(position)
         except BaseException:
@@ -60,15 +60,12 @@ class TopicReader(Reader):
             return Batch()
 
     def note_saved(self) -> None:
-        """For Kafka's own lag tools. Nothing here reads these offsets, so a failure is no harm."""
-        connection = self._connection
-        if group := connection.settings.group:
-            self._last_commit = connection.cluster.commit(group, self._offsets())
-            self._last_commit.add_done_callback(_warn_if_refused)
+        if self._group:
+            self._group.commit(self._connection.as_list(self._offsets()))
 
     def close(self) -> None:
-        if self._last_commit:
-            wait([self._last_commit], self._connection.cluster.wait)
+        if self._group:
+            self._group.close()
         self._connection.consumer.close()
 
     def _start(self, position: Position | None) -> None:
@@ -84,8 +81,11 @@ class TopicReader(Reader):
         known = {topic for topic, _ in stored}
         starts = dict(survey.ends if connection.settings.starts_at_end else survey.starts)
         for partition in starts:
-            if (topic := partition[0]) in known:
-                offset = stored.get(partition, 0)
+            topic = partition[0]
+            offset = stored.get(partition, 0)
+            if offset < 0:  # stored by an earlier release that began while there was no leader
+                log.warning("%s[%d] has no offset in the checkpoint, and starts anew", *partition)
+            elif topic in known:
                 starts[partition] = survey.resume(partition, offset, ids.get(topic), allow_gaps)
         self._cluster = survey.cluster
         self._stored_ids = ids
@@ -118,10 +118,3 @@ class TopicReader(Reader):
             original=lambda index: messages[index].value(),
             rates=list(map(rate_header, headers)) if any(headers) else None,
         )
-
-
-def _warn_if_refused(commit: Future[Any]) -> None:
-    failure = commit.exception()
-    errors = failure.args if failure else [p.error for p in commit.result().topic_partitions]
-    if error := next(filter(None, errors), None):
-        log.warning("The checkpoint's offsets were not committed to the group: %s", explain(error))

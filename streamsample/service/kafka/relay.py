@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -23,7 +23,7 @@ from streamsample.service.kafka.settings import log
 from streamsample.service.kafka.topics import Kafka
 from streamsample.service.kafka.writer import TopicWriter
 from streamsample.service.rejections import MAX_REJECTIONS, Rejections
-from streamsample.service.sinks import Sink, open_sink
+from streamsample.service.sinks import Sink, check_apart, open_sink
 from streamsample.service.stopping import Stop
 from streamsample.service.streams import PLAIN_BATCH
 
@@ -92,8 +92,9 @@ def relay(
     kept = sampler.kept.total()
     with ExitStack() as stack:
         stopper = stack.enter_context(Stop(stop))
-        output, letters = (open_sink(place, source, stack) for place in (sink, dead_letters))
-        assert isinstance(output, TopicWriter)
+        check_apart(sink, source)
+        output = stack.enter_context(closing(TopicWriter(sink._sink_topic(), sink._settings())))
+        letters = open_sink(dead_letters, source, stack)
         rejections = Rejections(letters, max_rejections)
         refusals = Rejections(letters, max_rejections)
         forwarder = Forwarder(output, refusals)

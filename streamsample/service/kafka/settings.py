@@ -19,6 +19,9 @@ OLDEST = ("earliest", "smallest", "beginning", "error")
 NEWEST = ("latest", "largest", "end")
 CONSUMERS_ONLY = ("group.id", "on_commit")
 PRODUCERS_ONLY = ("on_delivery", "delivery.report.only.error")
+IN_FLIGHT = ("max.in.flight", "max.in.flight.requests.per.connection")  # one setting
+PARTITIONER = "murmur2_random"  # a key goes where Java's client would put it
+LONGEST_WAIT = 5  # seconds for one answer
 
 
 def library(module: str = "") -> Any:
@@ -31,6 +34,7 @@ class Settings:
             raise ValueError("config needs 'bootstrap.servers'; there is no default address")
         self._config = config
         self.timeout = timeout
+        self.wait = min(LONGEST_WAIT, timeout / 3)
         self.allow_gaps = allow_gaps
         self.group = config.get("group.id")
         start = self._word("auto.offset.reset") or "earliest"
@@ -42,7 +46,7 @@ class Settings:
             "cooperative" in self._word("partition.assignment.strategy")
         )
 
-    def consumer(self) -> Any:
+    def consumer(self, **callbacks: Callable[..., None]) -> Any:
         # The client's own pause of a second, whenever its queue is full, would starve the loop.
         defaults = FOR_ALL | {"fetch.queue.backoff.ms": 10}
         ours = {
@@ -51,26 +55,30 @@ class Settings:
             "enable.partition.eof": True,
             "auto.offset.reset": "error",  # it would jump over a gap without a word
         }
-        return library().Consumer(defaults | self._without(PRODUCERS_ONLY) | ours)
+        return library().Consumer(defaults | self._without(PRODUCERS_ONLY) | ours | callbacks)
 
-    def producer(self, on_failure: Callable[[Any, Any], None]) -> Any:
+    def producer(self, on_failure: Callable[[Any, Any], None], has_one_request: bool) -> Any:
         if self._config.get("transactional.id"):
             raise ValueError("a sink writes no transactions; leave transactional.id out")
         defaults = FOR_ALL | {
-            "partitioner": "murmur2_random",  # a key goes where Java's client would put it
+            "partitioner": PARTITIONER,
             "message.timeout.ms": min(round(1000 * self.timeout), 2**31 - 1),
             "message.max.bytes": 2 * MAX_BYTES,
-            # A broker takes any sequence number from a producer that it does not know. If the first
-            # batch failed and the second arrived, the client would count both as delivered.
-            "max.in.flight": 1,
         }
         ours = {"on_delivery": on_failure, "delivery.report.only.error": True}
+        if has_one_request:
+            ours |= dict.fromkeys(IN_FLIGHT, 1)
         config = defaults | self._without(CONSUMERS_ONLY) | ours
         kafka = library()
         try:  # so that a message that is retried keeps its place
             return kafka.Producer({"enable.idempotence": True} | config)
         except kafka.KafkaException:  # a setting such as acks=1 rules that out
             return kafka.Producer(config)
+
+    def partitioner(self) -> Callable[[bytes, int], int] | None:
+        """The client's function from a key and a count to a partition, or None for a random one."""
+        name = (self._word("partitioner") or PARTITIONER).removesuffix("_random")
+        return None if name == "random" else getattr(library(), name)
 
     def admin(self, on_error: Callable[[Any], None]) -> Any:
         config = self._without((*CONSUMERS_ONLY, *PRODUCERS_ONLY, "stats_cb"))

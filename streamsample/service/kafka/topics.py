@@ -12,7 +12,7 @@ from streamsample.service.kafka.formats import Decoder, Deserializer, Format
 from streamsample.service.kafka.merging import MergingReader
 from streamsample.service.kafka.reader import TopicReader
 from streamsample.service.kafka.settings import Settings
-from streamsample.service.kafka.writer import TopicWriter
+from streamsample.service.kafka.writer import RecordWriter
 from streamsample.service.streams import Reader, Stream
 
 
@@ -92,12 +92,15 @@ class Kafka(Stream):
             return TopicReader(connection, self._decoder(), position, self.follow)
         return MergingReader(connection, self._decoder(), position, self.follow, events)
 
-    def _writer(self) -> TopicWriter:
+    def _writer(self) -> RecordWriter:
+        return RecordWriter(self._sink_topic(), self._settings())
+
+    def _sink_topic(self) -> str:
         if len(self.topics) > 1:
             raise ValueError(f"a sink is one topic, got {self!r}")
         if not self._format.is_plain:
             raise ValueError(f"{self!r} is a sink, so it takes no deserializer and no fields")
-        return TopicWriter(self.topics[0], self._settings())
+        return self.topics[0]
 
     def _overlaps(self, other: object) -> bool:
         return (

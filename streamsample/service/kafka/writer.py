@@ -1,28 +1,43 @@
-"""A producer that knows whether its messages have arrived."""
+"""Producers that know whether their messages have arrived.
+
+A broker takes any sequence number from a producer that it does not know. If that producer's first
+batch for a partition fails and its second arrives, the client counts both as delivered. Each writer
+has its own way to keep a second batch from overtaking the first.
+"""
 
 from __future__ import annotations
 
 from contextlib import suppress
+from math import inf
+from random import Random
+from time import monotonic
 from typing import Any, NoReturn
 
 from streamsample.service.errors import DeliveryError
-from streamsample.service.kafka.cluster import Cluster
+from streamsample.service.kafka.cluster import Cluster, partitions_of
 from streamsample.service.kafka.failures import Patience, explain
 from streamsample.service.kafka.settings import Settings, library, log
 from streamsample.service.records import DeadLetter, Record
 from streamsample.service.streams import PAUSE, Writer, encode
 
+# Seconds for which a partition is taken to know the producer, and their number to be the same.
+# A broker forgets a producer a day after the timestamp of its last message.
+KNOWN_FOR = 300
 
-class TopicWriter(Writer):
+
+class TopicWriter:
+    """For messages with old timestamps, whose producer is soon forgotten: one request at a time."""
+
+    _has_one_request = True
+
     def __init__(self, topic: str, settings: Settings) -> None:
-        super().__init__(self._send_record)
         self._kafka = library()
         self._topic = topic
         self._failure: Any = None
-        self._producer = settings.producer(self.note_failure)
-        patience = Patience(f"deliver to topic {topic!r}", settings.timeout, DeliveryError)
+        self._producer = settings.producer(self.note_failure, self._has_one_request)
+        self._patience = Patience(f"deliver to topic {topic!r}", settings.timeout, DeliveryError)
         cluster = Cluster(settings)
-        patience.insist(lambda: self._find_topic(cluster))
+        self._patience.insist(lambda: self._find_topic(cluster))
 
     def send(self, value: bytes | None, **parts: Any) -> None:
         while True:
@@ -31,6 +46,8 @@ class TopicWriter(Writer):
             except BufferError:  # the queue is full
                 self._wait()
             except self._kafka.KafkaException as exception:
+                if exception.args[0].name() == "_FATAL":  # whose cause only a poll tells
+                    self._wait()
                 parts.get("on_delivery", self.note_failure)(exception.args[0], None)
                 return self._check()
 
@@ -58,10 +75,6 @@ class TopicWriter(Writer):
             log.warning("Topic %r did not exist, so the broker has created it", self._topic)
         return True
 
-    def _send_record(self, record: Record) -> None:
-        key = None if isinstance(record, DeadLetter) else str(record.id)
-        self.send(encode(record), key=key)
-
     def _wait(self) -> int:
         """Wait a moment for the messages that are on their way, and return how many still are."""
         try:
@@ -77,3 +90,50 @@ class TopicWriter(Writer):
 
     def _fail(self, problem: str) -> NoReturn:
         raise DeliveryError(f"cannot deliver to topic {self._topic!r}: {problem}")
+
+
+class RecordWriter(TopicWriter, Writer):
+    """Has several requests in flight, as each serves one partition and a link may be long.
+
+    It sends a partition nothing more until its first message there has arrived, and so it must
+    choose the partitions itself.
+    """
+
+    _has_one_request = False
+
+    def __init__(self, topic: str, settings: Settings) -> None:
+        super().__init__(topic, settings)
+        self.write = self._send_record
+        self._settings = settings
+        self._hash = settings.partitioner()
+        self._random = Random()
+        self._sent_at: dict[int, float] = {}
+        self._unconfirmed: set[int] = set()  # partitions whose first message is on its way
+        self._partitions = self._patience.insist(self._count_partitions)
+        self._counted_at = monotonic()
+
+    def _send_record(self, record: Record) -> None:
+        now = monotonic()
+        if now > self._counted_at + KNOWN_FOR:
+            with suppress(self._kafka.KafkaException):  # the old partitions still serve
+                self._partitions = self._count_partitions()
+            self._counted_at = now
+        key = None if isinstance(record, DeadLetter) else str(record.id).encode()
+        if key is None or self._hash is None:
+            partition = self._random.randrange(self._partitions)
+        else:
+            partition = self._hash(key, self._partitions)
+        if partition in self._unconfirmed:
+            self.flush()
+        if now > self._sent_at.get(partition, -inf) + KNOWN_FOR:
+            self._unconfirmed.add(partition)
+        self._sent_at[partition] = now
+        self.send(encode(record), key=key, partition=partition)
+
+    def flush(self) -> None:
+        super().flush()
+        self._unconfirmed.clear()
+
+    def _count_partitions(self) -> int:
+        cluster = self._producer.list_topics(self._topic, self._settings.wait)
+        return len(partitions_of(self._topic, cluster))
