@@ -4,12 +4,9 @@ The peers are confluent-kafka's idempotent producer with five requests in flight
 retried first batch, and with one. It starts a broker of its own, so it needs Java and Maven.
 """
 
-import asyncio
 import json
-import multiprocessing
 import time
 import uuid
-from contextlib import contextmanager, suppress
 
 import numpy as np
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -19,43 +16,7 @@ from benchmarks.measure import print_table
 from benchmarks.suites.service import ours
 from streamsample import service
 from tests.apache_kafka import ApacheKafka
-
-ROUND_TRIP = 0.02
-
-
-async def carry(reader, writer):
-    loop = asyncio.get_running_loop()
-    with suppress(ConnectionError):
-        while data := await reader.read(1 << 16):
-            loop.call_later(ROUND_TRIP / 2, writer.write, data)
-    loop.call_later(ROUND_TRIP / 2, writer.close)
-
-
-def link(port, brokers_port, is_up):
-    async def connect(reader, writer):
-        brokers_reader, brokers_writer = await asyncio.open_connection("127.0.0.1", brokers_port)
-        await asyncio.gather(carry(reader, brokers_writer), carry(brokers_reader, writer))
-
-    async def serve():
-        server = await asyncio.start_server(connect, "127.0.0.1", port)
-        is_up.set()
-        await server.serve_forever()
-
-    asyncio.run(serve())
-
-
-@contextmanager
-def far_away(node):
-    """The config of a client that reaches the node through the link."""
-    processes = multiprocessing.get_context("spawn")
-    is_up = processes.Event()
-    process = processes.Process(target=link, args=(node.ports["LINK"], node.ports["FAR"], is_up))
-    process.start()
-    try:
-        assert is_up.wait(60)
-        yield {"bootstrap.servers": node.address("LINK"), "log_level": 0}
-    finally:
-        process.kill()
+from tests.link import Link
 
 
 def paced(count, rate, times):
@@ -112,9 +73,9 @@ def rows(near, far, seconds):
 
 def run(options):
     header = ["partitions", "events/s", "one in flight", "five", "streamsample"]
-    with ApacheKafka() as kafka, far_away(kafka.nodes[0]) as far:
+    with ApacheKafka() as kafka, Link(kafka.nodes[0]) as link:
         print_table(
             "Seconds until a score is stored: the median; the 99th percentile",
             [*header, "five over ours, median", "99th"],
-            rows(kafka.config(), far, 5 if options.quick else 30),
+            rows(kafka.config(), link.config, 5 if options.quick else 30),
         )

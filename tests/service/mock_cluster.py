@@ -35,7 +35,11 @@ class MockCluster:
         self.address = _call("mock_cluster_bootstraps", self._cluster, returns=c_char_p).decode()
 
     def fail(self, request, error, times=1):
-        """Answer the next requests of a kind with an error."""
+        """Answer the next requests of a kind with an error.
+
+        Unlike a broker, the mock takes batches out of order. So with several in flight, any that
+        fails is lost, and not only a partition's first. `tests.link` fails one on a real broker.
+        """
         errors = (c_int * times)(*[getattr(KafkaError, error)] * times)
         key = c_int16(REQUESTS[request])
         _call("mock_push_request_errors_array", self._cluster, key, c_size_t(times), errors)

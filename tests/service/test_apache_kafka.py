@@ -14,6 +14,7 @@ from confluent_kafka import TopicPartition, admin
 from streamsample import StreamSampler
 from streamsample.service import SharedModel, SourceError, TooManyRejections, relay, run
 from streamsample.service.kafka import merging, writer
+from tests.link import Link
 from tests.service.brokers import group, learned, numbered
 from tests.service.helpers import HALF, Recorder, payments, processes, start, wait_until
 
@@ -318,6 +319,26 @@ def test_rights_on_the_topics_are_enough_for_the_learner(broker, checkpoint, cap
     finally:
         for deletion in broker.admin.delete_acls([rule(admin.AclBindingFilter, "*")]).values():
             deletion.result()
+
+
+@pytest.mark.parametrize("failing", [0, 50])
+def test_no_score_is_lost_or_overtaken_when_a_batch_is_retried(failing, broker, apache_kafka):
+    topic = broker.topic()
+    with Link(apache_kafka.nodes[0]) as link:
+
+        def events():
+            for n, event in enumerate(with_ids(range(100))):
+                if n == failing:
+                    link.fails_next_batch.set()
+                yield event
+                time.sleep(0.002)
+
+        singly = broker.kafka(topic, link.config | {"batch.num.messages": 1})
+        run(Recorder(), events(), id="id", scores=singly)
+        assert link.has_failed_one.is_set()
+    scores = [(message.partition(), int(message.key())) for message in broker.read(topic)]
+    assert sorted(id for _, id in scores) == list(range(100))
+    assert sorted(scores, key=lambda score: score[0]) == sorted(scores)
 
 
 def test_scores_reach_partitions_that_are_added_in_mid_run(broker, monkeypatch):

@@ -180,7 +180,7 @@ def test_a_reader_does_not_hold_up_saves_and_their_growing_log_is_reported(check
         reader = sqlite3.connect(checkpoint, isolation_level=None, check_same_thread=False)
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM state").fetchall()
-        leaving = threading.Timer(4, reader.close)  # a save that waited for it would outlast it
+        leaving = threading.Timer(12, reader.close)  # saves that waited for it would outlast it
         leaving.start()
         for n in range(3):
             shared.learn({"n": n}, 0)
@@ -194,15 +194,16 @@ def test_a_reader_does_not_hold_up_saves_and_their_growing_log_is_reported(check
         assert Path(f"{checkpoint}-wal").stat().st_size == 0
 
 
-def open_after_another_users_backup():
+def open_after_another_users_backup(mode):
     with tempfile.TemporaryDirectory() as folder:
         checkpoint = Path(folder, "model.checkpoint")
         SharedModel(Recorder(), checkpoint).close()
         os.chmod(folder, 0o777)
         for path in (folder, *Path(folder).iterdir()):
-            os.chown(path, LEARNER, -1)
+            os.chown(path, LEARNER, ANOTHER_USER)
+        checkpoint.chmod(mode)
         backup = ["sqlite3", checkpoint, f".backup {folder}/backup"]
-        subprocess.run(backup, user=ANOTHER_USER, check=True)
+        subprocess.run(backup, user=ANOTHER_USER, group=ANOTHER_USER, check=True)
         os.setuid(LEARNER)
         with pytest.raises(CheckpointError, match=r"may not write to .*-wal\. Another user"):
             SharedModel(Recorder(), checkpoint)
@@ -210,8 +211,9 @@ def open_after_another_users_backup():
 
 @pytest.mark.skipif(os.name != "posix" or os.getuid() != 0, reason="needs to act as two users")
 @pytest.mark.skipif(not shutil.which("sqlite3"), reason="needs SQLite's shell")
-def test_a_log_that_another_user_has_left_is_named_before_any_event():
-    child = start(open_after_another_users_backup)
+@pytest.mark.parametrize("mode", [0o644, 0o640])
+def test_a_log_that_another_user_has_left_is_named_before_any_event(mode):
+    child = start(open_after_another_users_backup, mode)
     child.join(60)
     assert child.exitcode == 0
 

@@ -111,6 +111,7 @@ class Job:
         self._checkpoint = folder / self.topics["sink"]
         self.taken = processes.Value("i", lock=False)
         self.sent = 0
+        self.settled = 0  # events whose output must never come again
 
     def send(self, count):
         """A chargeback is dated 50 payments later. It is sent first, so it cannot come too late."""
@@ -141,6 +142,7 @@ class Job:
     def check(self):
         output = [json.loads(m.value())["id"] for m in self._cluster.read(self.topics["sink"])]
         assert set(output) == set(range(self.sent))
+        assert sum(n < self.settled for n in output) == self.settled
         if self._work is learn:
             saved = load(self._checkpoint)
             learned = [(x["n"], y) for x, y in saved.model.examples]
@@ -176,6 +178,7 @@ def test_nothing_is_lost_or_learned_twice_when_a_leader_dies(
         job.start()
     for job in restarting:
         job.wait()
+        job.settled = job.sent
     for job in jobs:
         job.send(EVENTS - job.sent)
     for job in catching_up:

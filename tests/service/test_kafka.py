@@ -117,6 +117,31 @@ def test_a_sink_may_do_without_idempotence(broker):
     assert len(broker.read(topic)) == 3
 
 
+@pytest.mark.parametrize(
+    ("config", "is_idempotent", "in_flight"),
+    [
+        ({}, True, 5),
+        ({"max.in.flight": 10}, True, 5),
+        ({"acks": 1}, False, 1),
+        ({"enable.idempotence": False}, False, 1),
+        ({"enable.idempotence": "false", "max.in.flight": 3}, False, 3),
+    ],
+)
+def test_a_sink_has_several_requests_in_flight_only_if_they_keep_their_order_or_it_is_told_to(
+    config, is_idempotent, in_flight, own_mock, monkeypatch
+):
+    made = []
+
+    def note(settings):
+        producer = Producer(settings)
+        made.append((settings.get("enable.idempotence") is True, settings["max.in.flight"]))
+        return producer
+
+    monkeypatch.setattr("confluent_kafka.Producer", note)
+    run(Recorder(), payments(3), scores=own_mock.kafka(own_mock.topic(), config))
+    assert made == [(is_idempotent, in_flight)]
+
+
 def test_scores_and_dead_letters_go_to_topics(broker):
     events, scores, letters = (broker.topic() for _ in range(3))
     broker.send(events, [{"id": 7, "a": 1}, None, b"", b"\x80\x04pickle"], partition=2)

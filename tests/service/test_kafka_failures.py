@@ -230,7 +230,7 @@ def test_a_log_that_was_cut_back_is_not_learned_again(own_mock, topic, checkpoin
     assert learned(result) == list(range(50))
 
 
-IN_FLIGHT = [{}, {"max.in.flight": 5}, {"max.in.flight.requests.per.connection": 5}]
+IN_FLIGHT = [{}, {"max.in.flight": 5}, {"max.in.flight.requests.per.connection": 10}]
 
 
 @pytest.mark.parametrize("in_flight", IN_FLIGHT)
@@ -285,7 +285,7 @@ def test_a_sink_that_may_not_write_idempotently_names_the_right(own_mock):
 
 def test_a_cluster_that_is_away_is_named_with_the_cause(own_mock, topic):
     own_mock.mock.switch(on=False)
-    with pytest.raises(SourceError, match="Connection refused"):
+    with pytest.raises(SourceError, match=r"Connection refused.*security\.protocol"):
         run(Recorder(), own_mock.kafka(topic, timeout=0.3))
 
 

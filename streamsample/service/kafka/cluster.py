@@ -60,6 +60,7 @@ class Cluster:
         self._spec = library(".admin").OffsetSpec
         self._troubles: deque[Any] = deque(maxlen=8)
         self._admin = settings.admin(partial(_note_trouble, self._troubles))
+        self._has_answered = False
         self.wait = settings.wait
         levels = self._kafka.IsolationLevel
         self._uncommitted = levels.READ_UNCOMMITTED
@@ -140,10 +141,13 @@ class Cluster:
             error = exception.args[0]
             if refusal := next(filter(is_shut_out, self._troubles), None):
                 raise _failure("_AUTHENTICATION", refusal.str()) from exception
-            if self._troubles and error.name() in UNANSWERED:
-                reason = f"{error.str()}; last, {self._troubles[-1].str()}"
-                raise _failure(error.name(), reason) from exception
+            if error.name() in UNANSWERED:
+                reasons = [error.str(), *(trouble.str() for trouble in [*self._troubles][-1:])]
+                if not self._has_answered:
+                    reasons.append("check bootstrap.servers and security.protocol")
+                raise _failure(error.name(), "; ".join(reasons)) from exception
             raise
+        self._has_answered = True
         self._admin.poll(0)  # hands the client's own account to the log
         self._troubles.clear()
 

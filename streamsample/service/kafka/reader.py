@@ -83,8 +83,12 @@ class TopicReader(Reader):
         for partition in starts:
             topic = partition[0]
             offset = stored.get(partition, 0)
-            if offset < 0:  # stored by an earlier release that began while there was no leader
-                log.warning("%s[%d] has no offset in the checkpoint, and starts anew", *partition)
+            if offset < 0:  # stored by an earlier release, while the partition had no leader
+                log.warning(
+                    "%s[%d] has no offset in the checkpoint, and starts as in a first run. So some "
+                    "of its messages may be learned again, or with 'latest' be skipped",
+                    *partition,
+                )
             elif topic in known:
                 starts[partition] = survey.resume(partition, offset, ids.get(topic), allow_gaps)
         self._cluster = survey.cluster

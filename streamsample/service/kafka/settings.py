@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from streamsample._utils.extras import require
@@ -17,6 +18,7 @@ log.addFilter(lambda record: "will be ignored by this" not in record.getMessage(
 FOR_ALL = {"logger": log, "reconnect.backoff.ms": 20}
 OLDEST = ("earliest", "smallest", "beginning", "error")
 NEWEST = ("latest", "largest", "end")
+FALSE = ("false", "f", "0")
 CONSUMERS_ONLY = ("group.id", "on_commit")
 PRODUCERS_ONLY = ("on_delivery", "delivery.report.only.error")
 IN_FLIGHT = ("max.in.flight", "max.in.flight.requests.per.connection")  # one setting
@@ -57,23 +59,24 @@ class Settings:
         }
         return library().Consumer(defaults | self._without(PRODUCERS_ONLY) | ours | callbacks)
 
-    def producer(self, on_failure: Callable[[Any, Any], None], has_one_request: bool) -> Any:
+    def producer(self, on_failure: Callable[[Any, Any], None], in_flight: int) -> Any:
         if self._config.get("transactional.id"):
             raise ValueError("a sink writes no transactions; leave transactional.id out")
         defaults = FOR_ALL | {
             "partitioner": PARTITIONER,
             "message.timeout.ms": min(round(1000 * self.timeout), 2**31 - 1),
             "message.max.bytes": 2 * MAX_BYTES,
+            "max.in.flight": 1,  # without idempotence, more let a retried message fall far behind
         }
         ours = {"on_delivery": on_failure, "delivery.report.only.error": True}
-        if has_one_request:
-            ours |= dict.fromkeys(IN_FLIGHT, 1)
         config = defaults | self._without(CONSUMERS_ONLY) | ours
         kafka = library()
-        try:  # so that a message that is retried keeps its place
-            return kafka.Producer({"enable.idempotence": True} | config)
-        except kafka.KafkaException:  # a setting such as acks=1 rules that out
-            return kafka.Producer(config)
+        if str(config.get("enable.idempotence")).lower() not in FALSE:
+            # So that a message that is retried keeps its place. acks=1 or the like rules it out.
+            with suppress(kafka.KafkaException):
+                in_order = {"enable.idempotence": True} | dict.fromkeys(IN_FLIGHT, in_flight)
+                return kafka.Producer(config | in_order)
+        return kafka.Producer(config)
 
     def partitioner(self) -> Callable[[bytes, int], int] | None:
         """The client's function from a key and a count to a partition, or None for a random one."""

@@ -28,13 +28,13 @@ KNOWN_FOR = 300
 class TopicWriter:
     """For messages with old timestamps, whose producer is soon forgotten: one request at a time."""
 
-    _has_one_request = True
+    _in_flight = 1
 
     def __init__(self, topic: str, settings: Settings) -> None:
         self._kafka = library()
         self._topic = topic
         self._failure: Any = None
-        self._producer = settings.producer(self.note_failure, self._has_one_request)
+        self._producer = settings.producer(self.note_failure, self._in_flight)
         self._patience = Patience(f"deliver to topic {topic!r}", settings.timeout, DeliveryError)
         cluster = Cluster(settings)
         self._patience.insist(lambda: self._find_topic(cluster))
@@ -99,7 +99,7 @@ class RecordWriter(TopicWriter, Writer):
     choose the partitions itself.
     """
 
-    _has_one_request = False
+    _in_flight = 5  # the most that idempotence allows
 
     def __init__(self, topic: str, settings: Settings) -> None:
         super().__init__(topic, settings)

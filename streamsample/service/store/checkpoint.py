@@ -67,23 +67,19 @@ class Checkpoint(Database):
         """The saved state, which is empty if there is no file yet."""
         if not self.path.exists():
             return {}
+        if path := next(filter(_is_read_only, _log_files(self.path)), None):
+            raise CheckpointError(
+                f"this user may not write to {path}. Another user who opens the checkpoint, as for "
+                "a backup, leaves its -wal and -shm files behind; give both to this user"
+            )
         state = read_state(self.path)
         if state["format"] == FORMAT:
-            self._check_rights()
+            if _is_read_only(self.path):
+                raise CheckpointError(f"this user may not write to {self.path}")
             with _explained(self.path):
                 # The proof comes first, as a connection that can write moves the log into the file.
                 self._connect(_proven_digest(self.path, state))
         return state
-
-    def _check_rights(self) -> None:
-        if not os.access(self.path, os.W_OK):
-            raise CheckpointError(f"this user may not write to {self.path}")
-        for path in _log_files(self.path):
-            if path.exists() and not os.access(path, os.W_OK):
-                raise CheckpointError(
-                    f"this user may not write to {path}. Another user who opens the checkpoint, as "
-                    "for a backup, leaves its -wal and -shm files behind; give both to this user"
-                )
 
     def save(self, state: State, changes: Changes) -> None:
         """Commit the state and the join's changes together."""
@@ -241,6 +237,11 @@ def _write_state(connection: sqlite3.Connection, state: State) -> None:
 
 def _log_files(path: FilePath) -> list[Path]:
     return [Path(f"{path}{suffix}") for suffix in LOG_FILES]
+
+
+def _is_read_only(path: Path) -> bool:
+    """False for a log that a backup makes or deletes meanwhile."""
+    return path.exists() and not os.access(path, os.W_OK) and path.exists()
 
 
 def _has_log(path: FilePath) -> bool:
