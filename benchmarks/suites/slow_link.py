@@ -77,5 +77,5 @@ def run(options):
         print_table(
             "Seconds until a score is stored: the median; the 99th percentile",
             [*header, "five over ours, median", "99th"],
-            rows(kafka.config(), link.config, 5 if options.quick else 30),
+            rows(kafka.config(), link.config, 5 if options.quick else 15),
         )
