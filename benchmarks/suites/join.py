@@ -62,8 +62,7 @@ def by_streamsample(path, checkpoint, waiting):
 
 def measure(loop, waiting, before, count):
     """Events a second over `count` events that follow `before` others, peak MB, MB on disk, and
-    seconds for a restart.
-    """
+    seconds for a restart."""
     with tempfile.TemporaryDirectory() as folder:
         path, checkpoint = Path(folder, "events.jsonl"), Path(folder, "model.checkpoint")
         for first, last in ((0, before), (before, before + count)):

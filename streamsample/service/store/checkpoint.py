@@ -148,7 +148,8 @@ class Checkpoint(Database):
         self._writer.executescript(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"  # the second is for macOS
             "PRAGMA journal_mode = WAL;"  # which a backup does not keep
-            "PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY"
+            "PRAGMA secure_delete = FAST;"  # some builds would write zeros over each old model
+            "PRAGMA temp_store = MEMORY"  # for the digest
         )
         rows.prepare(self._writer, digest)
         self._read_through(tune(connect(self.name)))
