@@ -21,10 +21,14 @@ def upgraded_calibrator(wrapper: dict[str, Any]) -> Any:
         "by_class": {label: _platt(old) for label, old in odds.by_class.items()},
         "n_scored": wrapper["_n_scored"],
         "refresh_at": wrapper["_refresh_at"],
-        "n_targets": sum(s.controller.n_targets for s in wrapper["_samplers"] if s),
+        "n_targets": sum(s.n_targets for s in wrapper["_samplers"] if s),
         "rng": wrapper["_rng"],
     }
     return _made("calibrator", state)
+
+
+def upgraded_priors(state: dict[str, Any]) -> dict[str, Any]:
+    return {"window_classes" if name == "pacers" else name: value for name, value in state.items()}
 
 
 def _platt(old: Any) -> Any:
@@ -48,15 +52,14 @@ def _priors(wrapper: dict[str, Any]) -> Any:
         return priors
     priors._lay_out(list(odds.real))
     priors.extra_weights = dict.fromkeys(mean_weights, 0.0)
-    trainings = [sampler and sampler.controller for sampler in wrapper["_samplers"]]
-    priors.update(wrapper["sampler"].controller, trainings)
+    priors.update(wrapper["sampler"], wrapper["_samplers"])
     if len(odds.real) == 1:
         return priors
 
     def as_counts(mix: dict[Any, float]) -> np.ndarray:
         shares = np.array([mix.get(label, 0.0) for label in priors.labels])
-        paced = shares[priors.pacers]
-        return shares * _OLD_MEMORY / paced.min(where=paced > _TINY, initial=1.0)
+        in_window = shares[priors.window_classes]
+        return shares * _OLD_MEMORY / in_window.min(where=in_window > _TINY, initial=1.0)
 
     events = as_counts({c: p / mean_weights.get(c, 1.0) for c, p in odds.real.items()})
     weights = events * [mean_weights.get(label, 1.0) for label in priors.labels]

@@ -1,4 +1,4 @@
-"""The classes of 0.1.0 that are gone, under the names and paths by which files know them."""
+"""The paths by which earlier pickles know our classes. Today's have the lasting names."""
 
 from __future__ import annotations
 
@@ -7,7 +7,14 @@ from types import ModuleType
 
 from streamsample._utils.state import STORED_CLASSES
 
+_RETIRED = {"counts", "tally", "odds", "class_odds"}
 _LASTING_NAMES = {
+    "streamsample.core.bursts": {"Bursts": "bursts"},
+    "streamsample.online.buffer": {"RecentEvents": "recent_events"},
+    "streamsample.online.coordinates": {"StreamSample": "stream_sample"},
+    "streamsample.online.last_scoring": {"LastScoring": "last_scoring"},
+    "streamsample.online.positive": {"PositiveClass": "positive_class"},
+    "streamsample.online.synthesis": {"Neighbourhood": "neighbourhood"},
     "streamsample.core.counts": {"Counts": "counts"},
     "streamsample.core.tally": {"Tally": "tally"},
     "streamsample.core.spread": {"SpreadSampler": "spread_sampler"},
@@ -22,9 +29,7 @@ class Retired:
 def stored_class(name: str) -> type:
     if name == "spread_sampler":
         return STORED_CLASSES["stream_sampler"]
-    if any(name in classes.values() for classes in _LASTING_NAMES.values()):
-        return Retired
-    return STORED_CLASSES[name]
+    return Retired if name in _RETIRED else STORED_CLASSES[name]
 
 
 def add_old_paths() -> None:

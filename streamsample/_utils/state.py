@@ -1,9 +1,11 @@
-"""Lasting names for the classes whose objects end up in a checkpoint."""
+"""Lasting names, by which pickles and checkpoints know our classes wherever those move."""
 
 from __future__ import annotations
 
+import copyreg
 from collections.abc import Callable
-from typing import TypeVar
+from importlib import import_module
+from typing import Any, TypeVar
 
 T = TypeVar("T", bound=type)
 
@@ -11,13 +13,23 @@ STORED_CLASSES: dict[str, type] = {}
 
 
 def stored_as(name: str) -> Callable[[T], T]:
-    """Give a class the name that checkpoints know it by, wherever it moves or is renamed to.
+    """Give a class its lasting name. That, and the state that it pickles, are a stored format."""
 
-    The name and the state that the class pickles are part of the checkpoint format.
-    """
+    def reduce(value: Any) -> tuple[Any, ...]:
+        _, (_, *arguments), *state = value.__reduce_ex__(2)
+        return new, (name, *arguments), *state
 
     def register(cls: T) -> T:
         STORED_CLASSES[name] = cls
+        copyreg.pickle(cls, reduce)
         return cls
 
     return register
+
+
+def new(name: str, *arguments: Any) -> Any:
+    """An empty object, for its pickle to fill. Pickles name this function, so it must not move."""
+    if name.startswith("batch."):  # a package that `import streamsample` leaves out, as it is slow
+        import_module("streamsample.batch")
+    cls: Any = STORED_CLASSES[name]
+    return cls.__new__(cls, *arguments)

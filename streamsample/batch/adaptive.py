@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamsample._utils.checks import check_number
+from streamsample._utils.state import stored_as
 from streamsample.batch.children import children
 from streamsample.batch.draws import apportion, uses
 from streamsample.batch.plan import Plan
@@ -17,6 +18,7 @@ from streamsample.batch.warnings import warn
 from streamsample.core.labels import Label
 
 
+@stored_as("batch.borderline_smote")
 class BorderlineSMOTE(Interpolator):
     """SMOTE from the rows on a class's border (Han, Wang and Mao, 2005).
 
@@ -100,6 +102,7 @@ class BorderlineSMOTE(Interpolator):
         return plan
 
 
+@stored_as("batch.adasyn")
 class ADASYN(Interpolator):
     """SMOTE in proportion to how hard each row is to learn (He, Bai, Garcia and Li, 2008).
 

@@ -9,7 +9,8 @@ from typing import Any
 from streamsample._utils.checks import check_number
 from streamsample.core.labels import Label, list_labels, unknown_label
 from streamsample.core.quotas import Direction, row_quotas
-from streamsample.core.targets import as_shares, check_one_target, multiplier_shares
+from streamsample.core.rates import as_shares
+from streamsample.core.targets import check_one_target, multiplier_shares
 
 MAX_NEW_ROWS = 200_000_000
 MAX_NEW_VALUES = 2_000_000_000

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamsample._utils.checks import check_number
+from streamsample._utils.state import stored_as
 from streamsample.batch.amounts import named_classes
 from streamsample.batch.base import Sampler
 from streamsample.batch.classes import RowClasses
@@ -65,6 +66,7 @@ class Cleaner(Sampler):
         """A mask of the rows to drop. It only counts for the classes in `labels`."""
 
 
+@stored_as("batch.tomek_links")
 class TomekLinks(Cleaner):
     """Drop rows that form a link: two of different classes, each the other's nearest.
 
@@ -102,6 +104,7 @@ class TomekLinks(Cleaner):
         return in_tomek_link(points, classes)
 
 
+@stored_as("batch.edited_nearest_neighbours")
 class EditedNearestNeighbours(Cleaner):
     """Drop rows whose nearest rows are of other classes (Wilson, 1972).
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from streamsample._utils.state import stored_as
 from streamsample.batch.base import AmountSampler
 from streamsample.batch.cleaning import Cleaner, EditedNearestNeighbours, TomekLinks
 from streamsample.batch.draws import as_generator, subset, uses
@@ -77,6 +78,7 @@ class Combined(AmountSampler):
         return table.classes.taking(plan.sources()).counts
 
 
+@stored_as("batch.smote_tomek")
 class SMOTETomek(Combined):
     """SMOTE, then drop both ends of every Tomek link (Batista, Prati and Monard, 2004).
 
@@ -137,6 +139,7 @@ class SMOTETomek(Combined):
         return _step(self.tomek, TomekLinks, Cleaner, "tomek", sampling_strategy="all")
 
 
+@stored_as("batch.smoteenn")
 class SMOTEENN(Combined):
     """SMOTE, then drop rows of any class whose nearest rows are of another.
 

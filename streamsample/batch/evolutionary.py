@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamsample._utils.checks import check_number
+from streamsample._utils.state import stored_as
 from streamsample.batch.base import AmountSampler
 from streamsample.batch.evolution import Fitness, evolve
 from streamsample.batch.plan import Plan
@@ -22,6 +23,7 @@ MAX_SIZE = 1_000_000
 REACH = 8  # rows that stay among a row's listed neighbours, on average; 1 row in e^8 has none
 
 
+@stored_as("batch.evolutionary_under_sampler")
 class EvolutionaryUnderSampler(AmountSampler):
     """Keep the rows with which the nearest-neighbour rule does best. By default, to balance.
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamsample._utils.checks import check_number
+from streamsample._utils.state import stored_as
 from streamsample.batch.base import AmountSampler
 from streamsample.batch.plan import Plan
 from streamsample.batch.table import Table
@@ -18,6 +19,7 @@ from streamsample.neighbors.search import nearest
 from streamsample.neighbors.summed import SummedDistances
 
 
+@stored_as("batch.near_miss")
 class NearMiss(AmountSampler):
     """Keep the rows that lie nearest to the smallest class (Zhang and Mani, 2003).
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from streamsample._utils.state import stored_as
 from streamsample.neighbors.interpolation import takes_partner
 
 
@@ -15,6 +16,7 @@ def no_rows() -> np.ndarray:
     return np.empty(0, np.int32)
 
 
+@stored_as("batch.plan")
 @dataclass(eq=False)
 class Plan:
     """The rows of a resampled table, as positions in the original: `kept`, then new rows.

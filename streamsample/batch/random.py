@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streamsample._utils.state import stored_as
 from streamsample.batch.base import AmountSampler
 from streamsample.batch.draws import subset, uses
 from streamsample.batch.plan import Plan
@@ -14,6 +15,7 @@ from streamsample.batch.table import Table
 from streamsample.core.labels import Label
 
 
+@stored_as("batch.random_under_sampler")
 class RandomUnderSampler(AmountSampler):
     """Drop rows at random until the classes have the asked mix. By default, balanced.
 
@@ -72,6 +74,7 @@ class RandomUnderSampler(AmountSampler):
         return Plan(table.n_rows, (~dropped).nonzero()[0])
 
 
+@stored_as("batch.random_over_sampler")
 class RandomOverSampler(AmountSampler):
     """Repeat rows at random until the classes have the asked mix. By default, balanced.
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamsample._utils.checks import check_number
+from streamsample._utils.state import stored_as
 from streamsample.batch.classes import RowClasses
 from streamsample.batch.cleaning import Cleaner, in_tomek_link
 from streamsample.batch.draws import subset
@@ -15,6 +16,7 @@ from streamsample.neighbors.points import Points, distances_to
 from streamsample.neighbors.search import nearest, neighbours
 
 
+@stored_as("batch.neighbourhood_cleaning_rule")
 class NeighbourhoodCleaningRule(Cleaner):
     """Drop rows that their neighbours outvote, and those that outvote a row of the smallest class.
 
@@ -80,6 +82,7 @@ class NeighbourhoodCleaningRule(Cleaner):
         return unwanted
 
 
+@stored_as("batch.one_sided_selection")
 class OneSidedSelection(Cleaner):
     """Drop rows that are far from the smallest class, then those in Tomek links.
 

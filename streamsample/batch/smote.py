@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamsample._utils.checks import check_number
+from streamsample._utils.state import stored_as
 from streamsample.batch.base import AmountSampler
 from streamsample.batch.children import children, warn_if_few
 from streamsample.batch.draws import uses
@@ -53,6 +54,7 @@ class Interpolator(AmountSampler):
         return children(table.n_rows, table.classes.rows(label), partners, repeats, rng)
 
 
+@stored_as("batch.smote")
 class SMOTE(Interpolator):
     """Add rows between rows of a class and their nearest neighbours. By default, to balance.
 

@@ -95,10 +95,9 @@ class Batcher:
     def _add(self, event: Any, y: Label) -> bool:
         """Count an event, and say whether a batch may be due."""
         controller = self.controller
-        tally = controller.observe(y if type(y) in SCALAR_TYPES else as_label(y))
+        tally = controller.observe(y if type(y) in SCALAR_TYPES else as_label(y), uses=0.0)
         if not tally.share:
             return False
-        tally.kept -= 1.0  # its uses are counted in the batches
         is_new = tally not in self.pools
         pool = self.pools[tally]
         pool.add(event)
@@ -119,7 +118,7 @@ class Batcher:
             for tally, n_rows in self.rows.items():
                 if n_rows:
                     batch += self.pools[tally].take(n_rows)
-                    tally.kept += n_rows
+                    self.controller.record_uses(tally.label, n_rows)
             self.controller.rng.shuffle(batch)
             self.budget = max(self.budget - self.size, 0.0)
             self.offset = self.controller.rng.random()

@@ -12,9 +12,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from streamsample.core.controller import Controller
+from streamsample.core.controller import REVIEW_PER_CLASS, Controller
 from streamsample.core.labels import Label
-from streamsample.core.ledger import REVIEW_PER_CLASS
 from streamsample.core.presence import ESTABLISHED, PATIENCE, Tally
 
 # A batch is cut anywhere if its loads are closer than this, and it has every class all along: then

@@ -81,11 +81,15 @@ def unknown_label(label: Label, known: Collection[Label], where: str) -> ValueEr
     ValueError("label '1' (str) is not in desired_dist {0, 1}; did you mean 1?")
     """
     message = f"label {_describe(label)} is not in {where} {list_labels(known)}"
-    spelling = str(label).strip().lower()
     for candidate in known:
-        if str(candidate).lower() == spelling:
+        if spelling(candidate) == spelling(label):
             return ValueError(f"{message}; did you mean {candidate!r}?")
     return ValueError(message)
+
+
+def spelling(label: Label) -> str:
+    """A label as text, without its case or the spaces around it."""
+    return str(label).strip().lower()
 
 
 def list_labels(labels: Collection[Label], most: int = 10) -> str:

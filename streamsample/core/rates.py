@@ -7,12 +7,12 @@ under-sampling and the largest when over-sampling; the class that sets it is the
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Literal, TypeAlias, get_args
 
 from streamsample._utils.checks import check_number
-from streamsample.core.labels import Label, unknown_label
-from streamsample.core.targets import as_shares
+from streamsample.core.labels import Label, as_label, unknown_label
 
 Method: TypeAlias = Literal["under", "over", "hybrid"]
 
@@ -63,3 +63,20 @@ def check_method(method: str, sampling_rate: float) -> None:
     check_number(sampling_rate, "sampling_rate")
     if method != "hybrid" and sampling_rate != 1:
         raise ValueError(f"sampling_rate applies to method='hybrid', not to {method!r}")
+
+
+def as_shares(dist: Mapping[Label, float], name: str = "desired_dist") -> dict[Label, float]:
+    """Check counts or shares by class, and scale them to sum to 1.
+
+    >>> as_shares({"ok": 30, "fraud": 10})
+    {'ok': 0.75, 'fraud': 0.25}
+    """
+    if not isinstance(dist, Mapping):
+        raise TypeError(f"{name} must map each class to its share, got {dist!r:.80}")
+    dist = {as_label(label): share for label, share in dist.items()}
+    for label, share in dist.items():
+        check_number(share, f"the share of class {label!r} in {name}", at_least=0)
+    total = math.fsum(dist.values())
+    if total == 0:
+        raise ValueError(f"{name} must give at least one class a share above 0, got {dist!r:.80}")
+    return {label: float(share) / total for label, share in dist.items()}

@@ -17,11 +17,9 @@ from __future__ import annotations
 from math import floor
 
 from streamsample._utils.state import stored_as
-from streamsample.core.bursts import Bursts
-from streamsample.core.controller import Controller
+from streamsample.core.controller import MAX_REPEATS, Controller
 from streamsample.core.labels import Label
 from streamsample.core.presence import Tally
-from streamsample.core.sampler import MAX_REPEATS
 
 # Events that a class may be ahead, or that may wait for their replay. With 1, a balanced stream
 # gets 20% more updates, not 1%.
@@ -29,6 +27,33 @@ LEEWAY = 100
 BURST_LAG = 300  # uses. With 1, naive Bayes on satimage has an average precision of 0.73, not 0.77
 # The leader is replayed only if it turns rare. Keeping few of its events saves a fifth of our time.
 LEADER_STRIDE = 32
+# What is left of the counts after each run. With 1, a class that has had one burst of 500 passes
+# for bursty over its next 500 single events, not 30.
+FADE = 7 / 8
+
+
+@stored_as("bursts")
+class Bursts:
+    """`lengths` has the mean length of a run, for each class whose runs average two or more."""
+
+    def __init__(self) -> None:
+        self.lengths: dict[Label, float] = {}
+        self.running: Label = None  # the class of the present run; None ends it
+        self.counts: dict[Label, tuple[float, float]] = {}  # of events, and of runs
+
+    def count(self, y: Label) -> None:
+        # One empty run to start with, so that a first pair of events is not yet a habit.
+        events, runs = self.counts.get(y, (0.0, 1.0))
+        if y != self.running:
+            self.running = y
+            events *= FADE
+            runs = runs * FADE + 1.0
+        events += 1.0
+        self.counts[y] = (events, runs)
+        if events >= 2.0 * runs:
+            self.lengths[y] = events / runs
+        else:
+            self.lengths.pop(y, None)
 
 
 @stored_as("replay_schedule")
@@ -74,7 +99,7 @@ class ReplaySchedule:
             self.backlog = due[most:]
             del due[most:]
         for label in due:
-            controller.tallies[label].kept += 1.0
+            controller.record_uses(label, 1.0)
         return due
 
     def _keep_step(self, controller: Controller) -> None:

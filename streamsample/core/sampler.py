@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from copy import copy
 from itertools import repeat
 from math import inf, isnan
@@ -13,23 +21,23 @@ import numpy as np
 
 from streamsample._migrations.samplers import upgraded_sampler
 from streamsample._utils.checks import check_number
+from streamsample._utils.display import align
 from streamsample._utils.seeds import seeded_random
 from streamsample._utils.state import stored_as
-from streamsample.core import blocks, storage
+from streamsample.core import blocks
 from streamsample.core.batches import Batcher
 from streamsample.core.codes import encode_labels
-from streamsample.core.controller import Controller
-from streamsample.core.labels import Label, as_label
+from streamsample.core.controller import MAX_REPEATS, Controller
+from streamsample.core.labels import SCALAR_TYPES, Label, as_label
 from streamsample.core.presence import Tally
 from streamsample.core.rates import Method, check_method
-from streamsample.core.stream_target import StreamTarget
-from streamsample.core.summary import mix_table
-from streamsample.core.targets import multiplier_shares
+from streamsample.core.replays import ReplaySchedule
+from streamsample.core.targets import StreamTarget, multiplier_shares
 
 Event = TypeVar("Event")
 
 MEMORY = 256
-MAX_REPEATS = 10_000
+MOST_ROWS = 20  # of a summary
 
 
 @stored_as("stream_sampler")
@@ -43,7 +51,8 @@ class StreamSampler:
     ----------
     desired_dist
         Share by class, in any scale. Other labels are refused, and a class with share 0 is never
-        used. None gives equal shares to the classes that come, up to 10,000 of them.
+        used. None gives equal shares to the classes that come, up to 10,000 of them, and refuses
+        a text label that differs from an earlier one only in case or in the spaces around it.
     method
         ``"under"`` drops events of the common classes, ``"over"`` repeats those of the rare
         ones, and ``"hybrid"`` does both.
@@ -74,8 +83,6 @@ class StreamSampler:
     ('fraud', 1000, 1000)
     """
 
-    __slots__ = ("_array_rng", "_array_seed", "_options", "controller")
-
     def __init__(
         self,
         desired_dist: Mapping[Label, float] | None = None,
@@ -92,10 +99,12 @@ class StreamSampler:
         if memory is not None:
             check_number(memory, "memory", at_least=5)
         check_number(max_repeats, "max_repeats", at_least=1, whole=True)
-        self.controller = Controller(
+        self._controller = Controller(
             method, memory, feedback, max_repeats, seeded_random(seed, "sampler")
         )
-        self._array_seed = self.controller.rng.getrandbits(64)
+        if type(self).draw is StreamSampler.draw:  # one call less, which is a fifth of its time
+            self.draw = self._controller.draw  # type: ignore[method-assign]
+        self._array_seed = self._controller.rng.getrandbits(64)
         self._array_rng: np.random.Generator | None = None  # slow to make, and seldom needed
         self._options: dict[str, Any] = {
             "method": method,
@@ -119,26 +128,26 @@ class StreamSampler:
             sampling_rate = self._options["sampling_rate"]
         check_method(self.method, sampling_rate)
         actual_dist = self._options["actual_dist"]
-        binary_model = self.controller.target.binary_model
+        binary_model = self._controller.target.binary_model
         target = StreamTarget.of(desired_dist, multiplier, sampling_rate, actual_dist, binary_model)
-        self.controller.aim(target)
+        self._controller.aim(target)
         self._options.update(
             desired_dist=copy(desired_dist), multiplier=multiplier, sampling_rate=sampling_rate
         )
 
     def draw(self, y: Label) -> int:
         """Count an event of class `y`, and return the number of times to use it."""
-        return self.controller.draw(y)
+        return self._controller.draw(y)
 
     def draw_many(self, labels: Iterable[Label]) -> np.ndarray:
         """`draw` for a list, array or series of labels at once, as an integer array.
 
         It keeps the rare events in whatever order they come. One bad label refuses the whole batch.
         """
-        classes, codes = encode_labels(labels, self.controller.target.shares)
-        self.controller.check(*classes)
+        classes, codes = encode_labels(labels, self._controller.target.shares)
+        self._controller.check(*classes)
         self._array_rng = self._array_rng or np.random.default_rng(self._array_seed)
-        return blocks.draw_batch(self.controller, classes, codes, self._array_rng)
+        return blocks.draw_batch(self._controller, classes, codes, self._array_rng)
 
     @overload
     def resample(
@@ -161,7 +170,7 @@ class StreamSampler:
         return self._resample(events, label_of)
 
     def _resample(self, events: Iterable[Event], label_of: Callable[..., Label]) -> Iterator[Event]:
-        draw = self.controller.draw
+        draw = self._controller.draw
         for event in events:
             if uses := draw(label_of(event)):
                 yield from repeat(event, uses)
@@ -169,7 +178,7 @@ class StreamSampler:
     async def _resample_async(
         self, events: AsyncIterable[Event], label_of: Callable[..., Label]
     ) -> AsyncIterator[Event]:
-        draw = self.controller.draw
+        draw = self._controller.draw
         async for event in events:
             if uses := draw(label_of(event)):
                 for _ in range(uses):
@@ -215,21 +224,21 @@ class StreamSampler:
         """
         check_number(size, "size", at_least=1, whole=True)
         check_number(buffer_size, "buffer_size", at_least=1, whole=True)
-        batcher = Batcher(self.controller, size, buffer_size)
+        batcher = Batcher(self._controller, size, buffer_size)
         cut = batcher.cut_async if isinstance(events, AsyncIterable) else batcher.cut
         return cut(events, _label_getter(label))
 
     def check(self, *labels: Label) -> None:
         """Raise the error that `draw` would for these labels, without counting them."""
-        known = self.controller.target.shares
-        self.controller.check(*(as_label(label, known) for label in labels))
+        known = self._controller.target.shares
+        self._controller.check(*(as_label(label, known) for label in labels))
 
     def rate(self, label: Label) -> float:
         """How often an event of this class is used now, on average; 1 if it has not come yet.
 
         After `draw`, this is the rate that the event was drawn with.
         """
-        controller = self.controller
+        controller = self._controller
         tally = controller.tallies.get(as_label(label))
         if tally is None:
             return 1.0
@@ -241,7 +250,7 @@ class StreamSampler:
     @property
     def rates(self) -> dict[Label, float]:
         """`rate` for each class seen, or given in `actual_dist`."""
-        return {label: self.rate(label) for label in self.controller.target.actual or self.seen}
+        return {label: self.rate(label) for label in self._controller.target.actual or self.seen}
 
     @property
     def pivot(self) -> Label:
@@ -249,7 +258,7 @@ class StreamSampler:
 
         None while that is a class whose label is not known yet.
         """
-        controller = self.controller
+        controller = self._controller
         balanced = [tally for tally in self._tallies if tally.balanced]
         if not balanced or controller.is_waiting:
             return None
@@ -267,7 +276,7 @@ class StreamSampler:
     @property
     def method(self) -> Method:
         """``"under"``, ``"over"`` or ``"hybrid"``."""
-        return self.controller.method
+        return self._controller.method
 
     @property
     def options(self) -> dict[str, Any]:
@@ -277,7 +286,7 @@ class StreamSampler:
     @property
     def shares(self) -> dict[Label, float]:
         """The desired shares, scaled to sum to 1. Under a multiplier they follow the counts."""
-        target = self.controller.target
+        target = self._controller.target
         if target.shares is not None:
             total = sum(target.shares.values())
             return {label: share / total for label, share in target.shares.items()}
@@ -289,10 +298,10 @@ class StreamSampler:
     @property
     def recent(self) -> dict[Label, float]:
         """The shares of the classes seen, as far back as `memory` reaches, or `actual_dist`."""
-        if actual := self.controller.target.actual:
+        if actual := self._controller.target.actual:
             return {label: share for label, share in actual.items() if share}
-        total = self.controller.stream.count
-        return {tally.label: tally.count / total for tally in self._tallies if tally.seen}
+        total = self._controller.stream.count
+        return {label: count / total for label, count in self.recent_counts.items()}
 
     @property
     def seen(self) -> Counter[Label]:
@@ -316,14 +325,78 @@ class StreamSampler:
 
     @property
     def _tallies(self) -> Iterable[Tally]:
-        return self.controller.tallies.values()
+        return self._controller.tallies.values()
 
     def _by_class(self, field: str) -> Counter[Label]:
         return Counter({t.label: round(getattr(t, field)) for t in self._tallies if t.seen})
 
     def summary(self) -> str:
         """A table of the seen, desired and kept shares by class."""
-        return mix_table(self.seen, self.shares, self.kept, self.absent, self.shortfall)
+        seen, desired, kept = self.seen, self.shares, self.kept
+        absent, shortfall = self.absent, self.shortfall
+        labels = list({**desired, **seen})
+        n_seen = seen.total() or 1
+        n_kept = kept.total() or 1
+        rows = [["class", "seen %", "desired %", "kept %", "seen", "kept", ""]]
+        for label in labels[:MOST_ROWS]:
+            shares = seen[label] / n_seen, desired.get(label, 0), kept[label] / n_kept
+            note = f"{shortfall[label]:,} short" if label in shortfall else ""
+            counts = f"{seen[label]:,}", f"{kept[label]:,}", "absent" if label in absent else note
+            rows.append([repr(label), *(f"{share:.2%}" for share in shares), *counts])
+        more = f"\nand {len(labels) - MOST_ROWS:,} more classes" if len(labels) > MOST_ROWS else ""
+        return align(rows) + more
+
+    # From here on, all is for the classifiers that wrap a sampler, and not in the reference.
+
+    def class_of(self, y: Label) -> Label:
+        # The class that a label names, or the error that `draw` would raise.
+        controller = self._controller
+        if type(y) not in SCALAR_TYPES or y not in controller.settled:
+            y = as_label(y, controller.target.shares)
+            controller.check(y)
+        return y
+
+    def draw_with(self, y: Label, coin: float) -> int:
+        return self._controller.draw(y, coin)
+
+    def observe(self, y: Label) -> None:
+        self._controller.observe(y)
+
+    def replays_after(self, y: Label, schedule: ReplaySchedule, most: int) -> list[Label] | None:
+        return schedule.after(y, self._controller, most)
+
+    def latest_rate(self, y: Label) -> float:
+        return self._controller.latest_rate(y)
+
+    def base_rate(self, y: Label) -> float:
+        return self._controller.base_rate(self._controller.tallies[y])
+
+    def serve_binary(self, model: str) -> None:
+        self._controller.serve_binary(model)
+
+    def allow_any_spelling(self) -> None:
+        self._controller.spellings = None
+
+    @property
+    def target(self) -> StreamTarget:
+        return self._controller.target
+
+    @property
+    def n_targets(self) -> int:
+        return self._controller.n_targets
+
+    @property
+    def classes(self) -> Collection[Label]:
+        # Those named, and then the others as they came.
+        return self._controller.tallies.keys()
+
+    @property
+    def balanced(self) -> set[Label]:
+        return {tally.label for tally in self._tallies if tally.balanced}
+
+    @property
+    def recent_counts(self) -> dict[Label, float]:
+        return {tally.label: tally.count for tally in self._tallies if tally.seen}
 
     def __repr__(self) -> str:
         totals = f"{self.seen.total():,} seen, {self.kept.total():,} kept"
@@ -334,13 +407,13 @@ class StreamSampler:
             "options": self._options,
             "array_seed": self._array_seed,
             "array_rng": self._array_rng.bit_generator.state if self._array_rng else None,
-            **storage.state(self.controller),
+            **self._controller.state(),
         }
 
     def __setstate__(self, state: Any) -> None:
         state = upgraded_sampler(state)
         StreamSampler.__init__(self, **state["options"])
-        storage.restore(self.controller, state)
+        self._controller.restore(state)
         self._array_seed = state["array_seed"]
         if state["array_rng"]:
             self._array_rng = np.random.default_rng()

@@ -10,8 +10,7 @@ from typing import Any
 from river import base, imblearn
 
 from streamsample.core.labels import Label
-from streamsample.online.updates import trainer_in, updates_by
-from streamsample.online.wrapper import Wrapper
+from streamsample.online.wrapper import Wrapper, trainer_in, updates_by
 
 Updates = Callable[[Counter[Label]], Counter[Label] | None]
 """From the events that a model was given, to its updates by class; None if they are unknown."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
@@ -10,7 +11,7 @@ from streamsample._utils.seeds import seeded_random
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
-from streamsample.online.calibrating import Calibrating
+from streamsample.online.calibrated import Calibrating
 from streamsample.online.calibrator import Calibrator, normalised
 from streamsample.online.focused import FocusedUnderSampler
 from streamsample.online.replay import ReplayOverSampler
@@ -69,6 +70,9 @@ class AutoSampler(Calibrating):
             "focused": FocusedUnderSampler(deepcopy(classifier), seed=seeds[0]),
             "replay": ReplayOverSampler(deepcopy(classifier), seed=seeds[1]),
         }
+        for _, sampler in self._parts():
+            if sampler:  # the labels have passed this model's own sampler
+                sampler.allow_any_spelling()
         self._calibrator = Calibrator(len(self.candidates), LEAST_SCORED, seed)
         self._connect()
 
@@ -80,6 +84,10 @@ class AutoSampler(Calibrating):
     def _trained_models(self) -> list[Any]:
         plain, *resampled = self.candidates.values()
         return [plain, *(model.classifier for model in resampled)]
+
+    def _updates(self) -> Counter[Label]:
+        _, *resampled = self.candidates.values()
+        return sum((model.sampler.kept for model in resampled), self.sampler.seen)
 
     @property
     def trust(self) -> dict[str, float]:
@@ -93,6 +101,6 @@ class AutoSampler(Calibrating):
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The probability of each class in the real stream, or under `desired_dist` if given."""
-        real = self._predict(x, kwargs)
-        is_shifted = self.sampler.controller.target.shares is not None
+        real = super().predict_proba_one(x, **kwargs)
+        is_shifted = self.sampler.target.shares is not None
         return normalised(self._under_desired_mix(real)) if is_shifted else real

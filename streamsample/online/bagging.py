@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from copy import deepcopy
+from functools import cached_property
 from random import Random
 from typing import Any, ClassVar, Literal
 
@@ -102,13 +103,17 @@ class ResampledBagging(Wrapper, base.Ensemble):
     def _trained_models(self) -> list[Any]:
         return self.models
 
+    @cached_property
+    def _most_uses(self) -> int:
+        return self.max_repeats
+
     def learn_one(self, x: Any, y: Label, **kwargs: Any) -> None:
         """Train each member on the event as many times as it draws."""
         self.sampler.draw(y)
         y = as_label(y)
         kwargs = accepted(self.classifier, "learn_one", kwargs)
         draws = self._rng.poisson(self.sampler.rate(y), self.n_models).tolist()
-        most = self.sampler.controller.max_repeats
+        most = self._most_uses
         for model, count in zip(self.models, draws, strict=True):
             for _ in range(count if count < most else most):
                 model.learn_one(own_copy(x), y, **kwargs)

@@ -1,20 +1,188 @@
-"""True probabilities from a resampled model."""
+"""True probabilities from resampled models: feeding a `Calibrator`, and answering from it."""
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
+from river import base
+
+from streamsample._utils.checks import check_number
 from streamsample._utils.state import stored_as
+from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
-from streamsample.online.calibrating import Calibrating
-from streamsample.online.calibrator import Calibrator
-from streamsample.online.models import binary_name, check_classifier, final_step
-from streamsample.online.random import RandomUnderSampler
-from streamsample.online.wrapper import Wrapper, check_not_thresholded, live_layers
+from streamsample.online.calibrator import Calibrator, Reading
+from streamsample.online.focused import FocusedUnderSampler
+from streamsample.online.models import (
+    accepted,
+    binary_name,
+    check_classifier,
+    final_step,
+    own_copy,
+    with_minus_one,
+)
+from streamsample.online.platt import Proba
+from streamsample.online.random import RandomUnderSampler, RandomWrapper
+from streamsample.online.replay import ReplayOverSampler
+from streamsample.online.wrapper import LastScoring, Wrapper, check_not_thresholded, live_layers
 
 # Of a common class's events. Scoring all gains 0.005 of average precision, in over twice the time.
 LEAST_SCORED = 0.2
+
+Scoring = tuple[list[Proba], Reading]
+"""The models' answers for an event, and the calibrator's reading of them."""
+
+_PASS_PREDICTIONS_ON = (RandomWrapper, ReplayOverSampler, FocusedUnderSampler)
+_LOOKED_UP = {
+    "_learners",
+    "_predictors",
+    "_focused",
+    "_trainings",
+    "_counts_itself",
+    "last_scoring",
+}
+
+
+class Calibrating(Wrapper):
+    """Gives real-stream probabilities from models that train on other mixes."""
+
+    _fixed = frozenset({"seed"})
+    predict_one = base.Classifier.predict_one
+    _calibrator: Calibrator
+
+    @abstractmethod
+    def _parts(self) -> list[tuple[Any, StreamSampler | None]]:
+        """Each model, with the sampler that resamples for it, if there is one."""
+
+    def _connect(self) -> None:
+        """Look up what each event needs. None of it is stored."""
+        parts = self._parts()
+        models = self._learners = [model for model, _ in parts]
+        self._predictors = [
+            model.classifier if isinstance(model, _PASS_PREDICTIONS_ON) else model
+            for model in models
+        ]
+        steps = enumerate(map(final_step, models))
+        self._focused = {i: step for i, step in steps if isinstance(step, FocusedUnderSampler)}
+        self.last_scoring = LastScoring()
+        self._trainings = [sampler for _, sampler in parts]
+        self._counts_itself = self.sampler not in self._trainings
+
+    def learn_one(
+        self, x: Any, y: Label, rate: float = 1.0, *, scoring: Scoring | None = None, **kwargs: Any
+    ) -> None:
+        """Learn from an event. A weight ``w`` is the number of events that it stands for.
+
+        If a relay has resampled the stream already, `rate` is how often it passed on events of
+        this class. The probabilities then hold for the stream before the relay. `scoring` is for
+        `Thresholded`, which has asked the models about the event already.
+        """
+        calibrator = self._calibrator
+        y = self.sampler.class_of(y)
+        weight = 1.0
+        if rate != 1.0 or kwargs:
+            weight = importance_weight(rate, kwargs.get("w", 1.0))
+
+        # Score before the models learn the event, or they would seem better than they are.
+        last = self.last_scoring.take(x)
+        chance = calibrator.chances.get(y, 1.0)
+        is_scored = calibrator.rng.random() < chance
+        if chance < 1.0 and self._focused:
+            for focused in self._focused.values():
+                is_wanted, its_chance = focused.next_scoring(y)
+                is_scored = is_scored or is_wanted
+                chance += (1.0 - chance) * its_chance
+        scoring = (scoring or last or self.ask(x, kwargs)) if is_scored else None
+        if self._counts_itself:
+            self.sampler.observe(y)
+        last_place = len(self._learners) - 1
+        for place, model in enumerate(self._learners):
+            event = x if place == last_place else own_copy(x)
+            keywords = kwargs
+            if scoring and place in self._focused:
+                keywords = {**kwargs, "scoring": scoring[0][place]}
+            if keywords:
+                model.learn_one(event, y, **accepted(model, "learn_one", keywords))
+            else:
+                model.learn_one(event, y)
+
+        if rate != 1.0 or kwargs:
+            calibrator.priors.add_weight(y, weight)
+        if scoring:
+            calibrator.learn(scoring[1], y, weight / chance)
+            if calibrator.n_scored >= calibrator.refresh_at:
+                calibrator.refresh(self.sampler, self._trainings)
+
+    def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
+        """The probability of each class in the real stream."""
+        scoring = self.ask(x, kwargs)
+        if not kwargs:
+            self.last_scoring.keep(x, scoring)
+        return self.real_proba(scoring)
+
+    def predict_balanced_one(self, x: Any, **kwargs: Any) -> Label:
+        """The likeliest class once the probabilities are moved to the desired mix."""
+        return self.predict_both_one(x, **kwargs)[0]
+
+    def predict_both_one(self, x: Any, **kwargs: Any) -> tuple[Label, dict[Label, float]]:
+        """The balanced decision and the real-stream probabilities, from one scoring."""
+        real = Calibrating.predict_proba_one(self, x, **kwargs)
+        balanced = self._under_desired_mix(real)
+        return max(balanced, key=balanced.__getitem__, default=None), real
+
+    # These two ask the models, and use their answers. They are for `Thresholded`, not for users.
+
+    def ask(self, x: Any, kwargs: dict[str, Any]) -> Scoring:
+        probas = []
+        for model in self._predictors:
+            if kwargs:
+                proba = model.predict_proba_one(x, **accepted(model, "predict_proba_one", kwargs))
+            else:
+                proba = model.predict_proba_one(x)
+            probas.append(proba)
+        if -1 in self.sampler.classes and self.sampler.target.binary_model:
+            probas = list(map(with_minus_one, probas))
+        return probas, self._calibrator.read(probas)
+
+    def real_proba(self, scoring: Scoring) -> dict[Label, float]:
+        probas, reading = scoring
+        if len(self._calibrator.prior) > 1:
+            return self._calibrator.predict(reading)
+        return self._before_the_second_class(probas[0])
+
+    def _before_the_second_class(self, answer: Proba) -> dict[Label, float]:
+        seen = self.sampler.seen
+        if not seen or not any(self._trainings):
+            return dict(answer)
+        # One class has come. No other is likelier than its long absence allows, though a model
+        # that was trained before may know it to be less so.
+        ((only, n_events),) = seen.most_common(1)
+        labels = {**answer, **self.sampler.shares}
+        most = 0.5 / (n_events + 0.5 * len(labels))
+        proba = {label: min(answer.get(label) or most, most) for label in labels}
+        proba[only] = 1.0 - sum(p for label, p in proba.items() if label != only)
+        return proba
+
+    def _under_desired_mix(self, real: dict[Label, float]) -> dict[Label, float]:
+        """Not yet scaled to sum to 1."""
+        if len(self._calibrator.prior) < 2:
+            return real
+        factors = self._calibrator.factors_to(self.sampler.target)
+        return {label: p * factors[label] for label, p in real.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _LOOKED_UP}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._connect()
+
+
+def importance_weight(rate: float, w: float) -> float:
+    check_number(rate, "rate")
+    check_number(w, "w", at_least=0)
+    return float(w / rate)
 
 
 @stored_as("calibrated")
@@ -55,6 +223,8 @@ class Calibrated(Calibrating):
     (0.07, 0.07)
     """
 
+    _passes_events_on = True
+
     def __init__(self, model: Any, seed: int | None = None) -> None:
         check_classifier(model, "model")
         check_not_thresholded(model, "Calibrated")
@@ -63,15 +233,17 @@ class Calibrated(Calibrating):
         self.model = model
         self._fix(seed=seed)
         self.sampler = _sampler_in(model) or StreamSampler(seed=0)
+        if self.sampler is not _sampler_in(model):  # it only counts, so a typo costs it nothing
+            self.sampler.allow_any_spelling()
         if name := binary_name(model):
-            self.sampler.controller.serve_binary(name)
+            self.sampler.serve_binary(name)
         if seed is None:
             seed = self.sampler.options["seed"]
         self._calibrator = Calibrator(1, LEAST_SCORED, seed)
         self._connect()
         if self.sampler.recent:  # the model inside is trained already, or the mix is known
-            self._calibrator.priors.start_from(self.sampler.controller, self._trainings)
-            self._calibrator.refresh(self.sampler.controller, self._trainings)
+            self._calibrator.priors.start_from(self.sampler, self._trainings)
+            self._calibrator.refresh(self.sampler, self._trainings)
 
     @property
     def _wrapped_model(self) -> Any:

@@ -23,10 +23,9 @@ from typing import Any
 
 from streamsample._utils.seeds import seeded_random
 from streamsample._utils.state import stored_as
-from streamsample.core.controller import Controller
 from streamsample.core.labels import Label
-from streamsample.core.stream_target import StreamTarget
-from streamsample.core.targets import multiplier_shares
+from streamsample.core.sampler import StreamSampler
+from streamsample.core.targets import StreamTarget, multiplier_shares
 from streamsample.online.platt import Evidence, Platt, Proba
 from streamsample.online.priors import Priors, Trainings
 
@@ -87,13 +86,13 @@ class Calibrator:
         if self._factors is None or self._factors[0] is not target:
             shares = target.shares
             if shares is None:
-                labels = [self.priors.labels[column] for column in self.priors.pacers]
+                labels = [self.priors.labels[column] for column in self.priors.window_classes]
                 prior = {label: self.prior[label] for label in labels}
                 shares = multiplier_shares(prior, target.multiplier or inf)
             self._factors = (target, {c: shares.get(c, 0.0) / p for c, p in self.prior.items()})
         return self._factors[1]
 
-    def refresh(self, stream: Controller, trainings: Trainings) -> None:
+    def refresh(self, stream: StreamSampler, trainings: Trainings) -> None:
         """Bring the priors up to date. Early ones are soon stale, so those come more often."""
         gap = min(1 + self.n_scored // EARLY_REFRESH, round(REFRESH_EVERY * self.least_chance))
         self.refresh_at = self.n_scored + gap
@@ -103,7 +102,7 @@ class Calibrator:
         for platt in self.by_class.values():
             platt.drift()
             if n_targets != self.n_targets:
-                platt.become_young()
+                platt.reset_drift()
         self.n_targets = n_targets
 
     def _apply_priors(self) -> None:

@@ -21,11 +21,10 @@ from typing import Any
 from streamsample._utils.checks import check_number
 from streamsample._utils.seeds import seeded_random
 from streamsample._utils.state import stored_as
-from streamsample.core.labels import SCALAR_TYPES, Label, as_label
+from streamsample.core.labels import Label
 from streamsample.core.sampler import MEMORY, StreamSampler
-from streamsample.online.last_scoring import LastScoring
 from streamsample.online.models import accepted, check_probabilities, with_minus_one
-from streamsample.online.wrapper import Wrapper
+from streamsample.online.wrapper import LastScoring, Wrapper
 
 MAX_SCORED = 200  # with 50, the average precision is 0.004 less on streams with under 2% rare
 DOUBT = 1e-3  # e above. A tree claims certainty, and its hardness would be 0 or infinite
@@ -145,23 +144,27 @@ class FocusedUnderSampler(Wrapper):
     def next_scoring(self, y: Label) -> tuple[bool, float]:
         # Whether it will score its next event, and the chance of that. This is not for users, but
         # for a calibrator, which then scores the event for both.
-        rate = self.sampler.controller.latest_rate(y)
+        rate = self.sampler.latest_rate(y)
         return self._focus.is_in_doubt(rate), self._focus.chance_of_doubt(rate)
 
-    def learn_one(self, x: Any, y: Label, **kwargs: Any) -> None:
-        """Count the event, and train the model on it if it is kept."""
-        controller = self.sampler.controller
-        if type(y) not in SCALAR_TYPES or y not in controller.settled:
-            y = as_label(y, controller.target.shares)
-            controller.check(y)
+    def learn_one(
+        self, x: Any, y: Label, *, scoring: Mapping[Label, float] | None = None, **kwargs: Any
+    ) -> None:
+        """Count the event, and train the model on it if it is kept.
+
+        `scoring` is the model's probabilities for the event, if the caller has just asked for them.
+        """
+        sampler = self.sampler
+        y = sampler.class_of(y)
         focus = self._focus
-        proba = self.last_scoring.take(x)
-        rate = controller.latest_rate(y)
+        last = self.last_scoring.take(x)
+        rate = sampler.latest_rate(y)
         if focus.is_in_doubt(rate):
+            proba = last if scoring is None else scoring
             if proba is None:
                 proba = super().predict_proba_one(x, **kwargs)
-            if y == -1 and controller.target.binary_model:
+            if y == -1 and sampler.target.binary_model:
                 proba = with_minus_one(proba)
             focus.weigh(y, proba.get(y, 0.0), rate)
-        if controller.draw(y, focus.toss()):
+        if sampler.draw_with(y, focus.toss()):
             self.classifier.learn_one(x, y, **accepted(self.classifier, "learn_one", kwargs))

@@ -133,7 +133,7 @@ class Platt:
         self.covariance += of_slopes * (n_new * SLOPE_DRIFT)
         self.covariance[0, 0] += n_new * (INTERCEPT_DRIFT + YOUTH / (self.n_rare + YOUTH) ** 2)
 
-    def become_young(self) -> None:
+    def reset_drift(self) -> None:
         """A model that follows a new mix changes as quickly as a new one."""
         self.n_rare = 0
         self.n_drifted = 0

@@ -13,14 +13,16 @@ follows a larger one almost in full.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from streamsample._migrations.calibrators import upgraded_priors
 from streamsample._utils.state import stored_as
-from streamsample.core.controller import Controller
 from streamsample.core.labels import Label
+from streamsample.core.sampler import StreamSampler
 
 # The figures are from ``python -m benchmarks ablation``.
 QUICK_MEMORY = 16  # when the rate jumps, the mean prediction is off by 0.33 in logs, not 0.40
@@ -35,7 +37,7 @@ USES = slice(2, None)
 _ARRAYS = ("totals", "quick", "slow")
 _TINY = 1e-12  # keeps a class that is long gone from fading to exactly 0
 
-Trainings = Sequence[Controller | None]
+Trainings = Sequence[StreamSampler | None]
 """What resamples for each model. One that has None learns every event."""
 
 
@@ -45,7 +47,7 @@ class Priors:
 
     def __init__(self, n_models: int) -> None:
         self.labels: list[Label] = []
-        self.pacers: list[int] = []  # the columns whose rarest sets the pace of the forgetting
+        self.window_classes: list[int] = []  # by column; their rarest sets the counts' window
         self.extra_weights: dict[Label, float] = {}  # beyond 1 for each event, since the start
         self.totals = np.zeros((2 + n_models, 0))  # since the start, as of the last update
         self.quick = self.totals
@@ -56,19 +58,20 @@ class Priors:
         if weight != 1.0:
             self.extra_weights[y] = self.extra_weights.get(y, 0.0) + weight - 1.0
 
-    def update(self, stream: Controller, trainings: Trainings) -> None:
+    def update(self, stream: StreamSampler, trainings: Trainings) -> None:
         """Take in what the samplers have counted since the last time."""
-        known = set(self.labels)
-        tallies = [tally for tally in stream.tallies.values() if tally.seen or tally.label in known]
-        self._lay_out([tally.label for tally in tallies])
-        # Neither a class that is gone nor a stray label may set the pace.
-        self.pacers = [i for i, tally in enumerate(tallies) if tally.balanced]
-        if len(self.pacers) < 2:
-            self.pacers = list(range(len(tallies)))
+        events = stream.seen
+        known = {*self.labels, *events}
+        self._lay_out([label for label in stream.classes if label in known])
+        # Neither a class that is gone nor a stray label may set the window.
+        balanced = stream.balanced
+        self.window_classes = [i for i, label in enumerate(self.labels) if label in balanced]
+        if len(self.window_classes) < 2:
+            self.window_classes = list(range(len(self.labels)))
 
-        seen = [tally.seen for tally in tallies]
+        seen = self._in_columns(events)
         extra = [self.extra_weights.get(label, 0.0) for label in self.labels]
-        uses = [self._uses(training) if training else seen for training in trainings]
+        uses = [self._in_columns(training.kept) if training else seen for training in trainings]
         totals = np.array([seen, extra, *uses], float)
         totals[WEIGHTS] += totals[EVENTS]
         news = totals - self.totals
@@ -76,9 +79,9 @@ class Priors:
         self.quick = self._faded(self.quick + news, QUICK_MEMORY)
         self.slow = self._faded(self.slow + news, SLOW_MEMORY)
 
-    def start_from(self, stream: Controller, trainings: Trainings) -> None:
+    def start_from(self, stream: StreamSampler, trainings: Trainings) -> None:
         """Begin with what the sampler knows: the mix that it was given, or its recent counts."""
-        counts = {label: tally.count for label, tally in stream.tallies.items() if tally.seen}
+        counts = stream.recent_counts
         if actual := stream.target.actual:
             rarest = min(filter(None, actual.values()))
             counts = {label: SLOW_MEMORY * p / rarest for label, p in actual.items() if p}
@@ -87,7 +90,7 @@ class Priors:
         rates = np.ones_like(self.totals)
         for row, training in zip(rates[USES], trainings, strict=True):
             if training:
-                row[:] = [training.base_rate(training.tallies[label]) for label in self.labels]
+                row[:] = [training.base_rate(label) for label in self.labels]
         self.slow = self._faded(rates * [counts[c] for c in self.labels], SLOW_MEMORY)
         self.quick = self._faded(self.slow, QUICK_MEMORY)
 
@@ -116,11 +119,10 @@ class Priors:
         if len(self.labels) == 1:
             return np.zeros(1)  # the rarest has yet to come
         events = self.quick[EVENTS] + _TINY
-        return events[self.pacers].min() / events
+        return events[self.window_classes].min() / events
 
-    def _uses(self, training: Controller) -> list[float]:
-        tallies = training.tallies
-        return [tallies[label].kept if label in tallies else 0.0 for label in self.labels]
+    def _in_columns(self, counts: Counter[Label]) -> list[int]:
+        return [counts[label] for label in self.labels]
 
     def _lay_out(self, labels: list[Label]) -> None:
         """Have a column for each of `labels`. Those of new classes are empty."""
@@ -134,16 +136,17 @@ class Priors:
         self.labels = labels
 
     def _faded(self, counts: np.ndarray, memory: float) -> np.ndarray:
-        if len(self.pacers) < 2:  # how long one class stays alone is what tells of the next
+        if len(self.window_classes) < 2:  # how long one class stays alone is what tells of the next
             return counts
         events = counts[EVENTS].tolist()
-        rarest = min(events[column] for column in self.pacers)
+        rarest = min(events[column] for column in self.window_classes)
         return counts * (memory / rarest) if rarest > memory else counts
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {name: getattr(self, name).tolist() for name in _ARRAYS}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = upgraded_priors(state)
         vars(self).update(state | {name: np.array(state[name], float) for name in _ARRAYS})
 
 

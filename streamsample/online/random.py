@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.stable.v2.dependencies import (
+    is_into_dataframe,
+    is_into_series,
+    is_pandas_like_dataframe,
+    is_pandas_like_series,
+    is_polars_dataframe,
+    is_polars_series,
+)
 
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import SCALAR_TYPES, Label, as_label
 from streamsample.core.sampler import MAX_REPEATS, MEMORY, StreamSampler
-from streamsample.online import frames
 from streamsample.online.models import accepted, check_uses_weight, own_copy
 from streamsample.online.wrapper import Wrapper, if_model_has
 
@@ -29,7 +37,7 @@ class RandomWrapper(Wrapper):
 
     def learn_one(self, x: Any, y: Label, **kwargs: Any) -> None:
         """Count the event, and train the model on it zero or more times."""
-        repeats = self.sampler.controller.draw(y)
+        repeats = self.sampler.draw(y)
         if not repeats:
             return
         if type(y) not in SCALAR_TYPES:
@@ -56,7 +64,7 @@ class RandomWrapper(Wrapper):
     def learn_many(self, X: Any, y: Any, **kwargs: Any) -> None:
         """Resample a data frame, and train the model on it in one call, if it has this method."""
         kwargs = accepted(self.classifier, "learn_many", kwargs)
-        frames.check_batch(X, y, kwargs)
+        _check_batch(X, y, kwargs)
         if self.weighted:
             check_uses_weight(self.classifier, "learn_many")
         repeats = self.sampler.draw_many(y)
@@ -64,11 +72,11 @@ class RandomWrapper(Wrapper):
         if not len(rows):  # an empty batch turns river's linear models into NaN
             return
         if self.weighted:
-            kwargs["w"] = frames.series_like(X, repeats * np.asarray(kwargs.get("w", 1.0)))
+            kwargs["w"] = _series_like(X, repeats * np.asarray(kwargs.get("w", 1.0)))
         else:
             rows = rows.repeat(repeats[rows])
-        kwargs = {name: frames.take(values, rows) for name, values in kwargs.items()}
-        self.classifier.learn_many(frames.take(X, rows), frames.take(y, rows), **kwargs)
+        kwargs = {name: _take(values, rows) for name, values in kwargs.items()}
+        self.classifier.learn_many(_take(X, rows), _take(y, rows), **kwargs)
 
 
 @stored_as("random_under_sampler")
@@ -271,3 +279,37 @@ class RandomSampler(RandomWrapper):
             max_repeats=max_repeats,
         )
         super().__init__(classifier, sampler, weighted)
+
+
+def _check_batch(X: Any, y: Any, keywords: Mapping[str, Any]) -> None:
+    """Refuse a batch that a river model could not take."""
+    if not (is_into_dataframe(X) or is_into_series(X)) or not is_into_series(y):
+        raise TypeError(
+            "learn_many takes a data frame, or a series of texts, and a series of labels, all in "
+            f"memory; got {type(X).__name__} and {type(y).__name__}"
+        )
+    for name, values in {"y": y, **keywords}.items():
+        if isinstance(values, Sized) and len(values) != len(X):
+            raise ValueError(f"X has {len(X):,} rows, but {name} has {len(values):,}")
+
+
+def _take(values: Any, rows: np.ndarray) -> Any:
+    """Rows of a frame, series or array. A single value, such as one weight for all, stays.
+
+    Through narwhals, this would take longer than a model needs to learn the rows.
+    """
+    if not hasattr(values, "__len__"):
+        return values
+    if is_pandas_like_dataframe(values) or is_pandas_like_series(values):
+        return values.take(rows).reset_index(drop=True)  # river would align on a repeated index
+    if is_polars_dataframe(values) or is_polars_series(values):
+        return values[rows]
+    if hasattr(values, "take"):  # Arrow and numpy
+        return values.take(rows)
+    return np.asarray(values)[rows]
+
+
+def _series_like(X: Any, values: np.ndarray) -> Any:
+    """A series in the library of `X`."""
+    backend = nw.from_native(X, eager_only=True, allow_series=True).implementation
+    return nw.new_series("", values, backend=backend).to_native()

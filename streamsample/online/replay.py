@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Mapping
+from math import floor
 from typing import Any
 
 from streamsample._utils.checks import check_number
@@ -11,12 +13,34 @@ from streamsample._utils.state import stored_as
 from streamsample.core.labels import SCALAR_TYPES, Label, as_label
 from streamsample.core.replays import ReplaySchedule
 from streamsample.core.sampler import MEMORY, StreamSampler
-from streamsample.online.buffer import RecentEvents
 from streamsample.online.models import accepted, own_copy
 from streamsample.online.wrapper import Wrapper
 
 BUFFER_SIZE = 200
 MAX_UPDATES = 20
+
+StoredEvent = tuple[Any, dict[str, Any]]
+"""The features and the keywords of one call to `learn_one`."""
+
+
+@stored_as("recent_events")
+class RecentEvents:
+    """The last `size` events of one class."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.events: list[StoredEvent] = []
+        self.added = 0
+
+    def add(self, event: StoredEvent) -> None:
+        if self.added < self.size:
+            self.events.append(event)
+        else:
+            self.events[self.added % self.size] = event
+        self.added += 1
+
+    def pick(self, rng: random.Random) -> StoredEvent:
+        return self.events[floor(rng.random() * len(self.events))]
 
 
 @stored_as("replay_over_sampler")
@@ -90,7 +114,7 @@ class ReplayOverSampler(Wrapper):
         """Train on the event, then on the replays that it makes due."""
         if type(y) not in SCALAR_TYPES:
             y = as_label(y)
-        due = self._schedule.after(y, self.sampler.controller, self.max_repeats - 1)
+        due = self.sampler.replays_after(y, self._schedule, self.max_repeats - 1)
         if due is None:
             return
         classifier = self.classifier

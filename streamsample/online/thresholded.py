@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from math import isnan
+from collections.abc import Collection, Iterator, Mapping
+from heapq import nlargest
+from math import isnan, sqrt
 from typing import Any
 
 from streamsample._utils.state import stored_as
-from streamsample.core.labels import SCALAR_TYPES, Label, as_label
-from streamsample.online.calibrated import Calibrated
-from streamsample.online.calibrating import Calibrating, importance_weight
+from streamsample.core.labels import Label, as_label, list_labels, spelling, unknown_label
+from streamsample.core.presence import ESTABLISHED
+from streamsample.online.calibrated import Calibrated, Calibrating, Scoring, importance_weight
 from streamsample.online.goals import GOALS, goal_of
-from streamsample.online.last_scoring import LastScoring
 from streamsample.online.models import (
     check_classifier,
     check_probabilities,
     final_step,
     into_final_step,
 )
-from streamsample.online.positive import PositiveClass, check_two_classes
-from streamsample.online.wrapper import Wrapper, check_not_thresholded
+from streamsample.online.wrapper import LastScoring, Wrapper, check_not_thresholded
+
+CLEARLY = 3.0  # standard errors, so that the first events of a stream seldom overturn the guess
 
 
 @stored_as("thresholded")
@@ -72,6 +73,7 @@ class Thresholded(Wrapper):
     positive: Label
     _fixed = frozenset({"positive", *GOALS})
     _decides = True
+    _passes_events_on = True
 
     def __init__(
         self,
@@ -116,20 +118,17 @@ class Thresholded(Wrapper):
     def learn_one(self, x: Any, y: Label, rate: float = 1.0, **kwargs: Any) -> None:
         """Learn from an event, and move the threshold. `rate` and ``w`` are `Calibrated`'s."""
         positive = self._positive
-        if type(y) not in SCALAR_TYPES or y not in self.sampler.controller.settled:
-            y = as_label(y)
-            self.sampler.check(y)
+        y = self.sampler.class_of(y)
         positive.check(y)
         weight = 1.0
         if rate != 1.0 or kwargs:
             weight = importance_weight(rate, kwargs.get("w", 1.0))
 
-        scoring, proba = self._last_scoring.take(x) or self._score(x, kwargs)
+        scoring, proba = self._last_scoring.take(x) or self._ask(x, kwargs)
         positive.guess(proba)
-        self._calibrating.last_scoring.hand_down(scoring)
         if rate != 1.0:
             kwargs["rate"] = rate
-        self._calibrated.learn_one(x, y, **kwargs)
+        self._calibrated.learn_one(x, y, scoring=scoring, **kwargs)
 
         p = proba.get(positive.label, 0.0)
         if positive.count(y, weight):
@@ -139,7 +138,7 @@ class Thresholded(Wrapper):
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The probability of each class in the real stream."""
-        scoring, proba = self._score(x, kwargs)
+        scoring, proba = self._ask(x, kwargs)
         if not kwargs:
             self._last_scoring.keep(x, (scoring, proba.copy()))
         return proba
@@ -159,10 +158,10 @@ class Thresholded(Wrapper):
             return positive, proba
         return max(others, key=others.__getitem__, default=None), proba
 
-    def _score(self, x: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[Label, float]]:
+    def _ask(self, x: Any, kwargs: dict[str, Any]) -> tuple[Scoring, dict[Label, float]]:
         if self._calibrated is not self._calibrating:
             x = into_final_step(self._calibrated, x)
-        scoring = self._calibrating.score(x, kwargs)
+        scoring = self._calibrating.ask(x, kwargs)
         return scoring, self._calibrating.real_proba(scoring)
 
     def allow_for_late_labels(self, factors: Mapping[Label, float]) -> None:
@@ -176,7 +175,7 @@ class Thresholded(Wrapper):
             named = as_label(named)
             self.sampler.check(named)
         else:
-            desired = self.sampler.controller.target.shares or {}
+            desired = self.sampler.target.shares or {}
             check_two_classes([label for label, share in desired.items() if share])
         return PositiveClass(named, counts)
 
@@ -212,3 +211,69 @@ class Thresholded(Wrapper):
         from river import linear_model
 
         yield {"model": linear_model.LogisticRegression()}
+
+
+class PositiveInDoubt(ValueError):
+    """A fault of the set-up, not of the event that shows it."""
+
+
+@stored_as("positive_class")
+class PositiveClass:
+    """The class that the user names, or else the rarer of two. None until there are two.
+
+    A few stray labels change nothing. A class is *real* once it has had 8 events, and a tenth as
+    many as the positive one.
+    """
+
+    def __init__(self, named: Label, counts: Mapping[Label, float]) -> None:
+        self.label = named
+        self.is_named = named is not None
+        self.counts = dict(counts)
+        self.guess(self._two_commonest())
+        for label in counts:
+            self.check(label)
+
+    def check(self, y: Label) -> None:
+        """Refuse a real class that is a third, or that `positive` seems to misspell."""
+        if self.is_named:
+            is_misspelt = self.label not in self.counts and spelling(y) == spelling(self.label)
+            if is_misspelt and self._is_real(y):
+                raise PositiveInDoubt(f"positive: {unknown_label(self.label, [y], 'the classes')}")
+        elif len(self.counts) > 2 and self._is_real(y) and y not in self._two_commonest():
+            check_two_classes(self.counts)
+
+    def guess(self, sizes: Mapping[Label, float]) -> None:
+        """Start from the class 1, as is the custom, or from the smaller in `sizes`."""
+        if self.label is None and len(sizes) > 1:
+            check_two_classes(sizes)
+            self.label = min(sizes, key=lambda label: (label != 1, sizes[label]))
+            self._overturn()
+
+    def count(self, y: Label, weight: float) -> bool:
+        """Count an event, and say whether another class has become the positive one."""
+        self.counts[y] = self.counts.get(y, 0.0) + weight
+        may_overturn = y == self.label or len(self.counts) > 2
+        return may_overturn and not self.is_named and self._overturn()
+
+    def _overturn(self) -> bool:
+        if len(self.counts) < 2:
+            return False
+        (common, n_common), (rare, n_rare) = self._two_commonest().items()
+        is_close = n_common - n_rare <= CLEARLY * sqrt(n_common + n_rare)
+        if self.label == rare or (self.label == common and is_close):
+            return False
+        self.label = rare
+        return True
+
+    def _two_commonest(self) -> dict[Label, float]:
+        return {y: self.counts[y] for y in nlargest(2, self.counts, key=self.counts.__getitem__)}
+
+    def _is_real(self, y: Label) -> bool:
+        return self.counts.get(y, 0.0) >= max(ESTABLISHED, self.counts.get(self.label, 0.0) / 10)
+
+
+def check_two_classes(labels: Collection[Label]) -> None:
+    if len(labels) > 2:
+        raise PositiveInDoubt(
+            f"there are the classes {list_labels(labels)}; name one to flag in positive"
+        )

@@ -4,17 +4,52 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from river import base
 
 from streamsample._migrations.wrappers import upgraded_wrapper
+from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
 from streamsample.online.models import accepted, binary_name, check_classifier, final_step, layers
 
 TARGETS = frozenset({"desired_dist", "multiplier", "sampling_rate"})
+
+
+@stored_as("last_scoring")
+class LastScoring:
+    """A model's latest answer, until the model learns.
+
+    Taking it gives what scoring again would, so it saves time and changes no result.
+    """
+
+    __slots__ = ("_scored",)
+
+    def __init__(self) -> None:
+        self._scored: tuple[Any, Any] | None = None  # one value, so that threads cannot mix two
+
+    def __getstate__(self) -> tuple[None, dict[str, None]]:
+        return None, {"_scored": None}  # a copy or a pickle starts empty
+
+    def keep(self, x: Any, answer: Any) -> None:
+        if type(x) is dict:  # its caller may change it
+            self._scored = (x.copy(), answer)
+        else:
+            self._scored = (x, answer) if type(x) is str else None
+
+    def take(self, x: Any) -> Any:
+        """The answer, if it was for `x`, or else None. Call it for every event that is learned."""
+        scored = self._scored
+        if scored is None:
+            return None
+        self._scored = None
+        try:
+            return scored[1] if (scored[0] == x) is True else None
+        except (TypeError, ValueError, RuntimeError):  # arrays and NA have no truth value
+            return None
 
 
 class SamplerOption:
@@ -67,11 +102,14 @@ class Wrapper(base.Wrapper, base.Classifier):
     _decides = False
     """Whether `predict_one` follows a goal, which no wrapper around it would keep."""
 
+    _passes_events_on = False
+    """Whether the wrapped model learns each event as it is."""
+
     def __init__(self, classifier: Any, sampler: StreamSampler) -> None:
         check_classifier(classifier)
         check_not_thresholded(classifier, type(self).__name__)
         if name := binary_name(classifier):
-            sampler.controller.serve_binary(name)
+            sampler.serve_binary(name)
         self.classifier = classifier
         self.sampler = sampler
 
@@ -146,6 +184,11 @@ class Wrapper(base.Wrapper, base.Classifier):
         """The wrapped model, or the copies of it that learn in its place."""
         return [self._wrapped_model]
 
+    def _updates(self) -> Counter[Label]:
+        """How often `_trained_models` have learned each class, all together."""
+        members = len(self._trained_models)
+        return Counter({label: members * uses for label, uses in self.sampler.kept.items()})
+
     @property
     def _mutable_attributes(self) -> set[str]:
         return set(_targets_of(type(self)))
@@ -176,3 +219,16 @@ def live_layers(model: Any) -> Iterator[Any]:
         yield layer
         if not isinstance(layer, Wrapper) or layer._trained_models[0] is not layer._wrapped_model:
             return
+
+
+def trainer_in(model: Any) -> Any:
+    """The outermost layer that does not pass each event on as it is."""
+    return next(
+        layer
+        for layer in live_layers(model)
+        if not (isinstance(layer, Wrapper) and layer._passes_events_on)
+    )
+
+
+def updates_by(wrapper: Wrapper) -> Counter[Label]:
+    return wrapper._updates()

@@ -11,8 +11,7 @@ import numpy as np
 from streamsample.core.labels import Label, as_label, check_class_count, unknown_label
 from streamsample.core.sampler import StreamSampler
 from streamsample.online.models import binary_name, final_step
-from streamsample.online.positive import check_two_classes
-from streamsample.online.thresholded import Thresholded
+from streamsample.online.thresholded import Thresholded, check_two_classes
 from streamsample.service.errors import BadLabel
 from streamsample.service.models import find_sampler
 

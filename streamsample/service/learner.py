@@ -11,8 +11,7 @@ from typing import Any, NoReturn
 
 from streamsample.core.labels import Label, is_missing, unknown_label
 from streamsample.online.models import final_step
-from streamsample.online.positive import PositiveInDoubt
-from streamsample.online.thresholded import Thresholded
+from streamsample.online.thresholded import PositiveInDoubt, Thresholded
 from streamsample.service import models, scoring
 from streamsample.service.classes import classes_of
 from streamsample.service.errors import BadEvent, BadLabel

@@ -7,8 +7,7 @@ from functools import partial
 from typing import Any
 
 from streamsample.core.labels import Label
-from streamsample.online.calibrated import Calibrated
-from streamsample.online.calibrating import Calibrating
+from streamsample.online.calibrated import Calibrated, Calibrating
 from streamsample.online.models import final_step, has_probabilities, into_final_step
 from streamsample.online.thresholded import Thresholded
 from streamsample.online.wrapper import check_not_thresholded

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from river import base
 
 from streamsample.core.labels import Label
-from streamsample.online.updates import trainer_in, updates_by
-from streamsample.online.wrapper import Wrapper
+from streamsample.online.wrapper import Wrapper, trainer_in, updates_by
 from streamsample.service.learner import Learner
 from streamsample.service.quality import Quality
 from streamsample.service.records import Counters

@@ -93,4 +93,4 @@ def test_reviews_stay_few_with_many_classes_or_a_large_batch():
     many, large = StreamSampler(seed=0), StreamSampler(seed=0)
     draws(many, np.random.default_rng(0).integers(1_000, size=100_000))
     large.draw_many(binary(0, (0.1, 10**6)))
-    assert max(many.controller.n_reviews, large.controller.n_reviews) < 70
+    assert max(many._controller.n_reviews, large._controller.n_reviews) < 70

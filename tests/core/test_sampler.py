@@ -218,7 +218,7 @@ def test_state_stays_small_and_finite_past_a_billion_events(memory):
     sampler, labels = StreamSampler(memory=memory, seed=0), binary(0, (0.3, 50_000))
     draws(sampler, labels)
     size = len(pickle.dumps(sampler))
-    controller = sampler.controller
+    controller = sampler._controller
     for _ in range(100):  # a block is only counted, so it may stand for any number of events
         controller.draw_block(
             {controller.tallies[0]: 35 * 10**6, controller.tallies[1]: 15 * 10**6}
@@ -256,3 +256,21 @@ def test_importing_the_package_loads_no_heavy_library():
 def test_resampling_dicts_without_a_label_function_names_the_cause():
     with pytest.raises(TypeError, match="give a function as label"):
         next(StreamSampler().resample([{"y": 1}]))
+
+
+@pytest.mark.parametrize("second", ["Fraud", " fraud", "FRAUD "])
+def test_a_second_spelling_of_a_label_is_refused_and_changes_nothing(second):
+    sampler = StreamSampler(seed=1)
+    with pytest.raises(ValueError, match=f"'fraud' and '{second}'"):
+        sampler.draw_many(["ok", "fraud", second] * 50)
+    sampler.draw_many(["ok", "fraud"])
+    for each in (sampler, pickle.loads(pickle.dumps(sampler))):
+        with pytest.raises(ValueError, match=f"'fraud' and '{second}'"):
+            each.draw(second)
+        assert each.seen == {"ok": 1, "fraud": 1}
+
+
+def test_two_spellings_are_two_classes_if_desired_dist_names_both():
+    sampler = StreamSampler({"a": 1, "A": 1}, seed=1)
+    sampler.draw_many(["a", "A"])
+    assert sampler.seen == {"a": 1, "A": 1}

@@ -1,11 +1,16 @@
 """Plain pickles of earlier releases, with river's own models inside, open and go on."""
 
+import io
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from matplotlib.figure import Figure
+from sklearn.naive_bayes import GaussianNB
 
+from streamsample import batch
 from tests.stored.make import PROBES, events, facts, two_class_models
 from tests.streams import train
 
@@ -69,3 +74,30 @@ def test_a_stored_search_decides_as_it_was_scored_until_it_is_fitted_again(store
         assert (opened.predict(X) != own).any()
     assert search.plot(Figure().subplots()).lines
     assert (search.fit(X, y).predict(X) == own).all()
+
+
+def test_a_plain_pickle_names_our_classes_by_their_lasting_names_alone(stored):
+    X = [[x["a"], x["b"]] for x, _ in events(0, 300)]
+    y = [y for _, y in events(0, 300)]
+    kinds = [getattr(batch, name) for name in batch.__all__]
+    fitted = [kind().fit(X, y) for kind in kinds if hasattr(kind, "fit_resample")]
+    for kind in (batch.Resampled, batch.ResampledBagging, batch.ResampledBoosting):
+        fitted.append(kind(batch.RandomUnderSampler(), GaussianNB()).fit(X, y))
+    fitted.append(batch.ResamplingSearchCV(GaussianNB()).fit(X, y))
+    paths = set()
+
+    class Listing(pickle.Unpickler):
+        def find_class(self, module, name):
+            paths.add((module, name))
+            return super().find_class(module, name)
+
+    Listing(io.BytesIO(pickle.dumps([stored, fitted, two_class_models()]))).load()
+    ours = {path for path in paths if path[0].startswith("streamsample")}
+    assert ours == {("streamsample._utils.state", "new")}
+
+
+def test_a_pickled_table_sampler_opens_in_a_process_that_has_imported_nothing():
+    program = "import pickle, sys; print(pickle.load(sys.stdin.buffer))"
+    stored = pickle.dumps(batch.SMOTE(k_neighbors=3))
+    shown = subprocess.check_output([sys.executable, "-c", program], input=stored)
+    assert shown.strip() == b"SMOTE(k_neighbors=3)"

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
 from streamsample._utils.checks import check_number
+from streamsample._utils.state import stored_as
 from streamsample.batch.classifiers.ensemble import Ensemble, Rows, Training, default_tree
 from streamsample.batch.classifiers.samples import Sample, Samples
 from streamsample.batch.containers import wrap
@@ -21,6 +22,7 @@ from streamsample.batch.training import routed
 IN_A_BOOTSTRAP = 1 - exp(-1)  # the share of the rows
 
 
+@stored_as("batch.resampled_bagging")
 class ResampledBagging(Ensemble):
     """An ensemble in which each member trains on a resample of its own.
 

@@ -21,12 +21,14 @@ from scipy.special import softmax
 from sklearn.utils.validation import check_array, has_fit_parameter
 
 from streamsample._utils.checks import check_number
+from streamsample._utils.state import stored_as
 from streamsample.batch.classifiers.ensemble import Ensemble, Training, default_tree
 from streamsample.batch.classifiers.samples import Samples
 from streamsample.batch.table import Table
 from streamsample.batch.training import routed
 
 
+@stored_as("batch.resampled_boosting")
 class ResampledBoosting(Ensemble):
     """Boosting in which each round trains on a resample of its own.
 

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clo
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from streamsample._utils.state import stored_as
 from streamsample.batch.classifiers.samples import cloned_steps
 from streamsample.batch.training import (
     check_classifier,
@@ -21,6 +22,7 @@ from streamsample.batch.training import (
 )
 
 
+@stored_as("batch.resampled")
 class Resampled(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """A classifier that trains on resampled rows, and predicts for rows as they are.
 

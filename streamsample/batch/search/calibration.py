@@ -14,10 +14,13 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
+from streamsample._utils.state import stored_as
+
 _PULL = 0.05  # towards no correction, in rows: keeps the fit finite when the classes separate
 _LEAST_SLOPE = 1e-3  # above 0, so that the order of the rows is kept
 
 
+@stored_as("batch.calibration")
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """``softmax(slope * log(proba + floor) + intercepts)``: Platt scaling, for any classes."""

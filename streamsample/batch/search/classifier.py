@@ -14,6 +14,7 @@ from sklearn.utils.metadata_routing import UNUSED, MethodMapping, process_routin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from streamsample._migrations import searches
+from streamsample._utils.state import stored_as
 from streamsample.batch.draws import as_generator
 from streamsample.batch.search.candidates import METHODS, MULTIPLIERS, list_candidates
 from streamsample.batch.search.checks import check_folds, check_known, check_model
@@ -30,6 +31,7 @@ from streamsample.batch.search.trials import Trainer
 from streamsample.batch.training import check_data, estimator_has, fit_router, following, is_routing
 
 
+@stored_as("batch.resampling_search_cv")
 class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """A classifier that chooses how to resample, and how much, by cross-validation.
 

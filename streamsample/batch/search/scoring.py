@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from streamsample._utils.state import stored_as
 from streamsample.batch.search.answers import Answers
 from streamsample.batch.search.calibration import Calibration
 from streamsample.batch.search.folds import Fold
@@ -38,6 +39,7 @@ def average_precision(hits: np.ndarray, scores: np.ndarray, weights: Any = None)
     return float(np.diff(found, prepend=0) @ precision / found[-1])
 
 
+@stored_as("batch.average_precision")
 @dataclass(frozen=True)
 class AveragePrecision:
     """A scorer: the mean average precision of every class but the one at `largest`."""

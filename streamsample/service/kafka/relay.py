@@ -159,7 +159,7 @@ class Worker:
         self._loads: Callable[[bytes], Any] = msgspec.json.Decoder(only_label).decode
 
     def handle(self, messages: list[Any], values: list[Any]) -> None:
-        draw = self._sampler.controller.draw
+        draw = self._sampler.draw
         known = self._classes.known
         rejections = self.rejections
         has_taken_one = False  # since the last bad one; then a good one changes nothing there

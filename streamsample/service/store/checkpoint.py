@@ -21,7 +21,7 @@ from streamsample._utils.disk import sync
 from streamsample.service.errors import CheckpointError
 from streamsample.service.store import format_1, rows
 from streamsample.service.store.database import Changes, Database, connect, transact, tune
-from streamsample.service.store.pickles import checked, in_parts, lasting_names, load_models
+from streamsample.service.store.pickles import checked, in_parts, load_models
 
 log = logging.getLogger("streamsample.service")
 
@@ -183,7 +183,7 @@ def read_models(path: FilePath, state: State) -> Any:
     if state["versions"]["river"] != _versions()["river"]:
         log.warning("%s was written with %s, and this is %s", path, state["versions"], _versions())
     try:
-        return load_models(state["models"], state.get("lasting_names", {}))
+        return load_models(state["models"])
     except Exception as error:
         raise CheckpointError(
             f"{path} holds a model that does not load: {error!r}. It was written with "
@@ -230,7 +230,7 @@ def _proven_digest(path: Path, state: State) -> int:
 
 
 def _write_state(connection: sqlite3.Connection, state: State) -> None:
-    parts = in_parts(state | {"versions": _versions(), "lasting_names": lasting_names()}, PART_SIZE)
+    parts = in_parts(state | {"versions": _versions()}, PART_SIZE)
     connection.execute("CREATE TABLE IF NOT EXISTS state (part INTEGER PRIMARY KEY, data BLOB)")
     connection.execute("DELETE FROM state")
     connection.executemany("INSERT INTO state VALUES (?, ?)", enumerate(parts))

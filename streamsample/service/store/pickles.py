@@ -1,16 +1,15 @@
-"""Objects as bytes: models under lasting names, and a checksum for all that goes to disk."""
+"""Objects as bytes: models, and a checksum for all that goes to disk."""
 
 from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 from zlib import crc32
 
 from streamsample._migrations.names import stored_class
-from streamsample._utils.state import STORED_CLASSES
 from streamsample.service.errors import CheckpointError
 
 PROTOCOL = 5
@@ -49,23 +48,9 @@ def dump_models(models: Any) -> bytes:
         raise CheckpointError(f"the model cannot be pickled: {error}") from error
 
 
-def lasting_names() -> dict[tuple[str, str], str]:
-    """By the paths that today's pickles have, so that those still load when a class has moved.
-
-    To put the names into the pickle takes a call for each object, and half as long again.
-    """
-    return {(cls.__module__, cls.__qualname__): name for name, cls in STORED_CLASSES.items()}
-
-
-def load_models(data: bytes, names: Mapping[tuple[str, str], str]) -> Any:
-    """`names` are the `lasting_names` from when the pickle was made."""
-
+def load_models(data: bytes) -> Any:
     class Unpickler(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> Any:
-            lasting = names.get((module, name))
-            return stored_class(lasting) if lasting else super().find_class(module, name)
-
-        def persistent_load(self, name: str) -> type:  # older files have the names in the pickle
+        def persistent_load(self, name: str) -> type:  # how formats 1 and 2 have the lasting names
             return stored_class(name)
 
     return Unpickler(io.BytesIO(data)).load()
