@@ -46,10 +46,10 @@ class Fitness:
             is_first = stays.take(neighbours) & is_open
             is_open ^= is_first
             is_right |= is_first & agrees
-        by_choice = np.unpackbits(is_right.astype("<u8").view(np.uint8), bitorder="little")
-        by_choice = by_choice.reshape(-1, 64)[:, : len(choices)]
+        bits = np.unpackbits(is_right.astype("<u8").view(np.uint8), bitorder="little")
+        by_choice = bits.reshape(-1, 64)[:, : len(choices)]
         recalls = [by_choice[rows].mean(axis=0) for rows in self._members]
-        return np.prod(recalls, axis=0) ** (1 / len(recalls))
+        return np.array(recalls).prod(axis=0) ** (1 / len(recalls))
 
 
 def evolve(
@@ -110,7 +110,7 @@ def _children(
         size = part.shape[1]
         rows = np.sort(np.hstack([part[::2], part[1::2]]))
         is_shared = rows[:, 1:] == rows[:, :-1]
-        places = rng.random(rows.shape)
+        places: np.ndarray = rng.random(rows.shape)
         places[:, :-1][is_shared] = -1  # one copy goes to each child
         places[:, 1:][is_shared] = 2
         dealt = np.take_along_axis(rows, places.argsort(), axis=1)

@@ -8,29 +8,34 @@ from copy import copy
 from time import perf_counter
 from typing import Any
 
+from msgspec.structs import replace
+
 from streamsample._utils.warnings import warn
 from streamsample.core.labels import Label, list_labels
-from streamsample.evaluate.history import Message, Truth
+from streamsample.evaluate.history import Truth
 from streamsample.evaluate.recording import Recording, Run
 from streamsample.evaluate.training import updates_of
 from streamsample.service.errors import BadEvent
+from streamsample.service.events import Event
+from streamsample.service.features.types import Declared
 from streamsample.service.join import Join
-from streamsample.service.learner import Settings
-from streamsample.service.opening import open_keeper
-from streamsample.service.records import DeadLetter
+from streamsample.service.shared import SharedModel
 
 
 def backtest(
     models: dict[str, Any],
-    history: Iterable[Message],
-    first: list[Message],
+    history: Iterable[Event],
     join: Join,
+    features: Declared | None,
     truth: Truth,
 ) -> dict[str, Run]:
     with ExitStack() as stack:
-        players = {name: Served(name, model, join, stack) for name, model in models.items()}
+        players = {
+            name: Served(name, SharedModel(model, join=join, features=features), stack)
+            for name, model in models.items()
+        }
         for player in players.values():
-            player.expect(list(truth.classes), first)
+            player.expect(list(truth.classes))
         for message in history:
             for player in players.values():
                 player.take(message)
@@ -40,17 +45,18 @@ def backtest(
 class Served:
     """One model in a learner, and its recording."""
 
-    def __init__(self, name: str, model: Any, join: Join, stack: ExitStack) -> None:
+    def __init__(self, name: str, shared: SharedModel, stack: ExitStack) -> None:
         self._name = name
-        self._keeper = open_keeper(model, None, Settings(join))
-        self._learner = self._keeper.learner
+        self._shared = shared
+        with shared.locked() as learner:
+            self._learner = learner  # no other thread has it
         self._first_rejection = ""
-        updates = stack.enter_context(updates_of(model))
+        updates = stack.enter_context(updates_of(shared.model))
         sampler = self._learner.sampler
         self._recording = Recording(lambda: updates(sampler.seen) if sampler else None)
 
-    def expect(self, labels: Sequence[Label], first: list[Message]) -> None:
-        """Refuse labels that the model cannot learn, and look at the first batch as a loop does."""
+    def expect(self, labels: Sequence[Label]) -> None:
+        """Refuse labels that the model cannot learn."""
         classes = self._learner.classes
         try:
             self._classes = [classes.add(classes.find(label)) for label in labels]  # 1 for "true"
@@ -61,27 +67,19 @@ class Served:
             raise ValueError(f"default_label {default!r} is not among {list_labels(labels)}")
         if len(set(self._classes)) < len(labels):
             raise ValueError(f"the labels {list_labels(labels)} spell one class in two ways")
-        self._learner.preview(list(first))
 
-    def take(self, message: Message) -> None:
-        x, y, id, time = message
-        learner = self._learner
-        score = None
+    def take(self, message: Event) -> None:
         start = perf_counter()
-        try:
-            score = learner.take(copy(x), y, id, time, 1.0, True)
-        except BadEvent as error:
-            learner.counters.rejected += 1
-            self._first_rejection = self._first_rejection or f"id {id}: {error}"
-        for news in learner.outbox:
-            if isinstance(news, DeadLetter):
-                self._first_rejection = self._first_rejection or f"{news.position}: {news.reason}"
-        learner.outbox.clear()
-        self._keeper.relieve_memory()
+        outcome = self._shared.process(replace(message, x=copy(message.x)), scored=True)
+        self._shared.relieve_memory()
         self._recording.seconds += perf_counter() - start
-        if score:
+        if outcome.error:
+            self._first_rejection = self._first_rejection or f"id {message.id}: {outcome.error}"
+        for letter, _ in outcome.failures:
+            self._first_rejection = self._first_rejection or f"{letter.position}: {letter.reason}"
+        if score := outcome.score:
             self._recording.add(score.decision, score.probabilities or {score.decision: 1.0})
-        elif y is None:
+        elif message.y is None:
             self._recording.add(None, {})
 
     def finish(self) -> Run:

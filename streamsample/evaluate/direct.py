@@ -8,22 +8,30 @@ from contextlib import ExitStack
 from time import perf_counter
 from typing import Any
 
+from streamsample._utils.warnings import warn
 from streamsample.core.labels import Label
-from streamsample.evaluate.history import Event, Truth
+from streamsample.evaluate.history import Case, Truth
 from streamsample.evaluate.recording import Recording, Run
 from streamsample.evaluate.training import updates_of
 from streamsample.online.models import final_step
 from streamsample.online.thresholded import Thresholded
 from streamsample.service import scoring
+from streamsample.service.features.types import NUMBER, Declared, Misfit, Types, kind_of
 
 
 def play(
-    models: dict[str, Any], events: Iterable[Event], delay: int, truth: Truth
+    models: dict[str, Any],
+    events: Iterable[Case],
+    delay: int,
+    features: Declared | None,
+    truth: Truth,
 ) -> dict[str, Run]:
     waiting: deque[tuple[Any, Label]] = deque()
     with ExitStack() as stack:
         players = {name: Direct(model, stack) for name, model in models.items()}
-        for x, y, _, _ in events:
+        cells = Cells(features)
+        for number, (x, y, _, _) in enumerate(events):
+            x = cells.in_types(x, number)
             truth.add(y)
             waiting.append((dict(x) if delay and isinstance(x, dict) else x, y))
             due = waiting.popleft() if len(waiting) > delay else None
@@ -35,7 +43,42 @@ def play(
             for event in waiting:
                 player.learn(*event)
         truth.check()
+        cells.warn()
         return {name: player.finish(list(truth.classes)) for name, player in players.items()}
+
+
+class Cells:
+    """Holds each feature to one type, as the service does. A cell that does not fit is missing."""
+
+    def __init__(self, declared: Declared | None) -> None:
+        self._types = Types(declared, {})
+        self._n_misfits = 0
+        self._first_misfit = ""
+
+    def in_types(self, x: Any, number: int) -> Any:
+        if type(x) is not dict:
+            return x
+        types = self._types
+        cells = {}
+        for name, came_as in x.items():
+            if type(came_as) in (float, int) and types.fixed.get(name) == NUMBER:
+                cells[name] = came_as
+                continue
+            try:
+                value = types.read(name, came_as)
+            except Misfit as error:
+                self._n_misfits += 1
+                self._first_misfit = self._first_misfit or f"row {number:,}: {error}"
+                continue
+            if kind := kind_of(value):
+                types.count(name, kind, came_as)
+                cells[name] = value
+        return cells
+
+    def warn(self) -> None:
+        if self._n_misfits:
+            problem = f"{self._n_misfits:,} cells were left out, first in {self._first_misfit}"
+            warn(problem, UserWarning)
 
 
 class Direct:

@@ -8,9 +8,6 @@ from datetime import timedelta
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-import narwhals.stable.v2 as nw
-from narwhals.stable.v2.dependencies import is_into_dataframe
-
 from streamsample.core.labels import (
     Label,
     as_label,
@@ -21,24 +18,18 @@ from streamsample.core.labels import (
 )
 from streamsample.evaluate.recording import NO_CLASS
 from streamsample.service.errors import BadEvent
+from streamsample.service.events import Event, is_blank, is_empty_row, rows_of
 from streamsample.service.join import Join
-from streamsample.service.times import seconds
+from streamsample.service.times import check_not_a_date, seconds
 
 
-class Event(NamedTuple):
+class Case(NamedTuple):
+    """An event with its outcome, as a history has it."""
+
     x: Any
     y: Label  # None if it never became known
     time: float | None = None
     label_time: float | None = None  # None if the label never came, or no field says when
-
-
-class Message(NamedTuple):
-    """An event (`y` is None), or its label (`x` is None)."""
-
-    x: Any
-    y: Label
-    id: int
-    time: float | None
 
 
 @dataclass(frozen=True)
@@ -49,22 +40,23 @@ class Fields:
     time: str | None
     label_time: str | None
 
-    def events(self, stream: Any, needs_labels: bool) -> Iterator[Event]:
+    def events(self, stream: Any, needs_labels: bool) -> Iterator[Case]:
         """Read pairs, dicts, or the rows of a data frame."""
-        if is_into_dataframe(stream):
-            stream = nw.from_native(stream, eager_only=True).iter_rows(named=True)
-        elif isinstance(stream, str | bytes | dict) or not isinstance(stream, Iterable):
+        stream = rows_of(stream)
+        if isinstance(stream, str | bytes | dict) or not isinstance(stream, Iterable):
             raise TypeError(
                 f"stream must be an iterable, or a data frame in memory, got {stream!r:.80}"
             )
         for number, row in enumerate(stream):
+            if is_empty_row(row, self.label):
+                continue
             try:
                 event = self._event(row, needs_labels)
             except (BadEvent, TypeError, ValueError) as error:
                 raise ValueError(f"row {number:,} of the stream: {error}") from error
             yield event
 
-    def _event(self, row: Any, needs_labels: bool) -> Event:
+    def _event(self, row: Any, needs_labels: bool) -> Case:
         if hasattr(row, "keys"):
             x = _present(row)
             if needs_labels and self.label not in x:
@@ -72,15 +64,15 @@ class Fields:
             y = x.pop(self.label, None)
         else:
             x, y = row
-        y = as_label(y) if needs_labels or not _is_blank(y) else None
+        y = as_label(y) if needs_labels or not is_blank(y) else None
         if self.time is None:
-            return Event(x, y)
+            return Case(x, y)
         x = _present(x)
         if self.time not in x:
             raise ValueError(f"no time in field {self.time!r}; it has {list_labels(x)}")
         time = seconds(x.pop(self.time))
         label_time = x.pop(self.label_time, None)
-        return Event(x, y, time, None if _is_blank(label_time) else seconds(label_time))
+        return Case(x, y, time, None if is_blank(label_time) else seconds(label_time))
 
 
 class Truth:
@@ -107,13 +99,15 @@ class Truth:
 
 def read_history(
     fields: Fields, stream: Any, delay: int | timedelta | None, join: Join, truth: Truth
-) -> list[Message]:
+) -> list[Event]:
     """Read and check all of it, before any model learns."""
     events = list(fields.events(stream, needs_labels=False))
     if all(event.y is None for event in events):
         raise ValueError(f"no row has a label in field {fields.label!r}")
     if fields.label_time and all(event.label_time is None for event in events):
         raise ValueError(f"no row has a time in field {fields.label_time!r}")
+    if fields.time:
+        check_not_a_date(min(event.time or 0.0 for event in events))
     history = _messages(events, delay)
     for message in history:
         if message.y is None:
@@ -123,7 +117,7 @@ def read_history(
     return history
 
 
-def _messages(events: list[Event], delay: int | timedelta | None) -> list[Message]:
+def _messages(events: list[Case], delay: int | timedelta | None) -> list[Event]:
     """Events in order of time, with each label where it arrived, up to the last event.
 
     A label comes `delay` after its event, or with None at its own time. An id is a row's number.
@@ -132,7 +126,7 @@ def _messages(events: list[Event], delay: int | timedelta | None) -> list[Messag
     keyed = []  # by time, then by the place of an event, which precedes the labels there
     for place, row in enumerate(rows):
         x, y, time, label_time = events[row]
-        keyed.append(((time or 0.0, place, 0), Message(x, None, row, time)))
+        keyed.append(((time or 0.0, place, 0), Event(x, None, row, time)))
         if isinstance(delay, timedelta):
             assert time is not None
             label_time = time + delay.total_seconds()
@@ -140,7 +134,7 @@ def _messages(events: list[Event], delay: int | timedelta | None) -> list[Messag
             place += delay
             label_time = (events[rows[place]].time or 0.0) if place < len(rows) else None
         if y is not None and label_time is not None:
-            keyed.append(((label_time, place, 1), Message(None, y, row, label_time)))
+            keyed.append(((label_time, place, 1), Event(None, y, row, label_time)))
     ordered = [message for _, message in sorted(keyed, key=itemgetter(0))]
     while ordered and ordered[-1].y is not None:
         ordered.pop()
@@ -150,7 +144,3 @@ def _messages(events: list[Event], delay: int | timedelta | None) -> list[Messag
 def _present(row: Any) -> dict[Any, Any]:
     """One NaN would spoil a river model for good, so a missing value is left out."""
     return {name: value for name, value in dict(row).items() if not is_missing(value)}
-
-
-def _is_blank(value: Any) -> bool:
-    return is_missing(value) or (isinstance(value, str) and not value)

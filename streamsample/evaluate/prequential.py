@@ -20,9 +20,9 @@ from streamsample.evaluate.direct import play
 from streamsample.evaluate.history import Fields, Truth, read_history
 from streamsample.online.models import check_classifier
 from streamsample.online.wrapper import live_layers
+from streamsample.service.features.types import Declared
 from streamsample.service.join import Join
-from streamsample.service.join.settings import as_number
-from streamsample.service.streams import BATCH
+from streamsample.service.join.settings import in_clock_units
 
 
 def compare(
@@ -34,6 +34,7 @@ def compare(
     label_time: str | None = None,
     delay: int | timedelta = 0,
     join: Join | None = None,
+    features: Declared | None = None,
     positive: Label = None,
     miss_cost: float = 1.0,
     progress: bool = True,
@@ -60,6 +61,9 @@ def compare(
         Instead of `label_time`: how many further events come before each label, or how long.
     join
         The service's `Join`. Its default label is also the truth of an event that has no label.
+    features
+        The types of some or all features, as in `run`. A cell that does not fit its feature's type
+        is named in a warning. A backtest rejects its event, and otherwise it counts as missing.
     positive
         The class that the scores are for. By default the rarest; with more than two classes,
         average precision and ROC AUC are then the mean over all but the largest.
@@ -91,11 +95,13 @@ def compare(
         assert not isinstance(delay, timedelta)
         total = getattr(stream, "n_samples", None)  # river's data sets have no len
         events = fields.events(stream, needs_labels=True)
-        runs = play(named, shown(events, total=total or length_hint(stream) or None), delay, truth)
+        runs = play(
+            named, shown(events, total=total or length_hint(stream) or None), delay, features, truth
+        )
     else:
         join = join or Join()
         history = read_history(fields, stream, None if label_time else delay, join, truth)
-        runs = backtest(named, shown(history), history[:BATCH], join, truth)
+        runs = backtest(named, shown(history), join, features, truth)
     return Comparison(runs, list(truth.classes), np.array(truth.codes), positive, miss_cost)
 
 
@@ -103,7 +109,7 @@ def _check_timing(
     time: str | None, label_time: str | None, delay: int | timedelta, join: Join | None
 ) -> None:
     is_timed = isinstance(delay, timedelta)
-    check_number(as_number(delay), "delay", at_least=0, whole=not is_timed)
+    check_number(in_clock_units(delay), "delay", at_least=0, whole=not is_timed)
     if join is not None and not isinstance(join, Join):
         raise TypeError(f"join must be a streamsample.service.Join, got {join!r:.80}")
     if label_time is not None and delay:

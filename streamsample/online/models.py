@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
+from itertools import islice
 from typing import Any
 
 from river import base
@@ -92,6 +94,44 @@ def _answers_false_and_true(model: Any) -> bool:
     except Exception:  # it wants features
         return False
     return len(classes) == 2 and all(isinstance(label, bool) for label in classes)
+
+
+def relabels(layer: Any) -> bool:
+    """One-vs-rest and its kin train their `classifiers` on labels of their own making."""
+    return isinstance(layer, base.Wrapper) and hasattr(layer, "classifiers")
+
+
+def has_an_opinion(model: Any, x: Any) -> bool:
+    """Whether a model answers as only one can that has learned two classes."""
+    with suppress(Exception):  # if it cannot answer, it has none
+        if has_probabilities(model):
+            return len({p for p in model.predict_proba_one(x).values() if p}) > 1
+        return bool(model.predict_one(x) != model.clone().predict_one(x))
+    return False
+
+
+def dry_run(model: Any, events: Sequence[Any], classes: Iterable[Label]) -> None:
+    """Train a blank copy, so that a failure half-way through leaves no trace in the model."""
+    try:
+        blank = model.clone()
+    except (AttributeError, TypeError):  # a model of the user's own, and no fault of the event
+        if len(events) > 1:  # but nothing says that it takes two kinds in one feature
+            raise
+        return
+    labels = list(islice(classes, 10)) or [False, True]
+    for x in events:
+        for label in labels:
+            blank.learn_one(copy(x), label)
+        blank.predict_one(copy(x))  # a model that stores events fails only here
+
+
+def is_bare_tree(model: Any) -> bool:
+    """Whether it is one of river's trees or forests, and gets the features as they come."""
+    if final_step(model) is not model:
+        return False
+    if isinstance(model, base.Wrapper):
+        return is_bare_tree(model._wrapped_model)
+    return any(c.__module__.startswith(("river.tree", "river.forest")) for c in type(model).__mro__)
 
 
 def with_minus_one(proba: Mapping[Label, float]) -> dict[Label, float]:

@@ -6,6 +6,7 @@ import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from typing import Any
 
 from river import base
@@ -14,7 +15,14 @@ from streamsample._migrations.wrappers import upgraded_wrapper
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
-from streamsample.online.models import accepted, binary_name, check_classifier, final_step, layers
+from streamsample.online.models import (
+    accepted,
+    binary_name,
+    check_classifier,
+    final_step,
+    layers,
+    relabels,
+)
 
 TARGETS = frozenset({"desired_dist", "multiplier", "sampling_rate"})
 
@@ -219,6 +227,13 @@ def live_layers(model: Any) -> Iterator[Any]:
         yield layer
         if not isinstance(layer, Wrapper) or layer._trained_models[0] is not layer._wrapped_model:
             return
+
+
+def find_sampler(model: Any) -> StreamSampler | None:
+    """The outermost sampler that sees the stream's own labels."""
+    outer = takewhile(lambda layer: not relabels(layer), layers(model))
+    samplers = (getattr(layer, "sampler", None) for layer in outer)
+    return next((s for s in samplers if isinstance(s, StreamSampler)), None)
 
 
 def trainer_in(model: Any) -> Any:

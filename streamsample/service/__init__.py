@@ -7,16 +7,17 @@ from streamsample.service.errors import (
     SourceError,
     TooManyRejections,
 )
-from streamsample.service.files import JsonLines
+from streamsample.service.io.base import Sink, Source
+from streamsample.service.io.jsonl import JsonLines
+from streamsample.service.io.kafka.topics import Kafka
 from streamsample.service.join import Join
-from streamsample.service.kafka.relay import RelayResult, relay
-from streamsample.service.kafka.topics import Kafka
+from streamsample.service.loop import Result, run
 from streamsample.service.prometheus import PrometheusCollector
 from streamsample.service.quality import Quality
 from streamsample.service.records import Correction, Counters, DeadLetter, Score
-from streamsample.service.replacing import replace_model
+from streamsample.service.relay import RelayResult, relay
 from streamsample.service.replica import Replica
-from streamsample.service.running import Result, run
+from streamsample.service.restarts import replace_model
 from streamsample.service.shared import SharedModel, load
 
 __all__ = [
@@ -36,6 +37,8 @@ __all__ = [
     "Result",
     "Score",
     "SharedModel",
+    "Sink",
+    "Source",
     "SourceError",
     "TooManyRejections",
     "load",

@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from streamsample.core.labels import Label, as_label, check_class_count, unknown_label
+from streamsample.core.labels import Label, as_label, check_class_count, spelling, unknown_label
 from streamsample.core.sampler import StreamSampler
 from streamsample.online.models import binary_name, final_step
 from streamsample.online.thresholded import Thresholded, check_two_classes
+from streamsample.online.wrapper import find_sampler
 from streamsample.service.errors import BadLabel
-from streamsample.service.models import find_sampler
+from streamsample.service.events import check_size
+
+MOST_NEW_IN_A_ROW = 500  # labels. Scoring takes longer with each class, so ids must stop early
 
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]{0,17}))(?:\.0+)?")  # "007" is a code, not 7
 
@@ -33,13 +36,26 @@ class Classes:
         self._by_meaning: dict[Any, list[Label]] = {}
         self._sampler = sampler
         self._closed = closed
+        self._n_new_in_a_row = 0
         for label in (*sampler.shares, *sampler.rates, *given) if sampler else given:
             self.add(label)
+        self._n_new_in_a_row = 0
 
     def find(self, label: Any) -> Label:
         """The class for a label. One that is new and allowed comes back as it is, for `add`."""
         try:
+            label = self.known[label]
+        except (KeyError, TypeError):
+            label = self._look_up(label)
+            if label not in self.known:
+                return label
+        self._n_new_in_a_row = 0
+        return label
+
+    def _look_up(self, label: Any) -> Label:
+        try:
             label = as_label(label)
+            check_size(len(label) if isinstance(label, str) else 0)
             if label in self.known:
                 return self.known[label]
             matches = self._by_meaning.get(_meaning(label), ())
@@ -63,6 +79,7 @@ class Classes:
         """Make a label from `find` a class, if it is not one yet, and return the class."""
         if label not in self.known:
             self.known[label] = label
+            self._n_new_in_a_row += 1
             self._by_meaning.setdefault(_meaning(label), []).append(label)
         return self.known[label]
 
@@ -72,6 +89,11 @@ class Classes:
         if self._closed:
             raise unknown_label(label, self.known, "the model's classes")
         check_class_count(len(self.known) + 1)
+        if self._n_new_in_a_row >= MOST_NEW_IN_A_ROW:
+            raise ValueError(
+                f"the last {MOST_NEW_IN_A_ROW} labels were all new, and so is {label!r:.80}; "
+                "are they ids? If they are classes, list them in classes"
+            )
 
 
 class BinaryClasses(Classes):
@@ -79,7 +101,7 @@ class BinaryClasses(Classes):
 
     def add(self, label: Label) -> Label:
         if isinstance(label, str):  # the model would take "0" for true, and so would its users
-            label = label.lower() == "true" if label.isalpha() else _meaning(label)
+            label = spelling(label) == "true" if label.strip().isalpha() else _meaning(label)
         for value in (False, True):
             super().add(value if isinstance(label, bool | np.bool_) else int(value))
         return self.known[label]
@@ -95,6 +117,7 @@ def classes_of(model: Any, named: Iterable[Label] | None, saved: Iterable[Label]
     classes = Classes(sampler, () if named is None else named, closed=named is not None)
     for label in filter(classes.allows, saved):  # a restart may have changed desired_dist
         classes.add(classes.find(label))
+        classes.find(label)  # a saved class is no new one
     if isinstance(final := final_step(model), Thresholded):
         _admit_positive(
             final.positive, classes, is_binary=bool(binary_name(model)), are_all=named is not None
@@ -124,6 +147,7 @@ def _admit_positive(positive: Label, classes: Classes, is_binary: bool, are_all:
 def _meaning(label: Label) -> Any:
     if not isinstance(label, str):
         return label
-    if number := _WHOLE_NUMBER.fullmatch(label):
+    text = spelling(label)
+    if number := _WHOLE_NUMBER.fullmatch(text):
         return int(number[1])
-    return {"true": 1, "false": 0}.get(label.lower(), label)
+    return {"true": 1, "false": 0}.get(text, text)

@@ -1,4 +1,4 @@
-"""From a message to an event's features, label, id and time."""
+"""From a message to an `Event`: its features, label, id and time."""
 
 from __future__ import annotations
 
@@ -6,20 +6,20 @@ import math
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import msgspec
+import narwhals.stable.v2 as nw
+from narwhals.stable.v2.dependencies import is_into_dataframe
 
 from streamsample.core.labels import is_missing
-from streamsample.service.errors import BadEvent
+from streamsample.service.errors import BadEvent, BadLabel
 from streamsample.service.times import UNDATED, seconds
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 
 Parse = Callable[[Any], Any]
-Event = tuple[Any, Any, Any, float | None]  # x, y, id, time
 
 BLANK: Any = object()
 """Stands for a message with nothing in it, since None is JSON's null."""
@@ -29,45 +29,26 @@ _TOO_DEEP = f"nested more than {MAX_DEPTH} deep"
 _NOT_FINITE = re.compile(rb"[:,\[]\s*-?(NaN|Infinity)\b")
 
 
-def check_size(message: bytes) -> None:
-    if len(message) > MAX_BYTES:
-        raise BadEvent(f"longer than {MAX_BYTES:,} bytes")
+class Event(msgspec.Struct, gc=False):
+    """Features, a label for an id, or both. With neither, it is a message that `parse` skipped."""
 
-
-def decode(message: bytes | str, loads: Callable[[bytes], Any] = _loads) -> Any:
-    """The JSON value in a message, or `BLANK`."""
-    if isinstance(message, str):
-        message = message.encode(errors="surrogatepass")
-    check_size(message)
-    message = message.removeprefix(BOM_UTF8)
-    try:
-        return loads(message)
-    except RecursionError:
-        raise BadEvent(_TOO_DEEP) from None
-    except (msgspec.DecodeError, UnicodeError) as error:
-        if not message.strip():
-            return BLANK
-        if message.startswith(b"\0\0"):  # the magic byte, and the first of a schema id
-            raise BadEvent("not JSON; Kafka needs a deserializer if it has a schema id") from None
-        if _NOT_FINITE.search(message):
-            raise BadEvent("holds NaN or infinity") from None
-        raise BadEvent(f"not a JSON object on one line of UTF-8: {error}") from None
-
-
-def is_json(message: bytes) -> bool:
-    """Whether a line that has no ending yet is whole all the same."""
-    try:
-        decode(message)
-    except BadEvent:
-        return False
-    return True
+    x: Any = None
+    y: Any = None
+    id: Any = None
+    time: float | None = None
+    rate: float = 1.0  # at which a relay passed it on
 
 
 class EventReader:
     """Splits messages by the names of their special fields."""
 
     def __init__(
-        self, label: str, id: str | None = None, time: str | None = None, parse: Parse | None = None
+        self,
+        label: str,
+        id: str | None = None,
+        time: str | None = None,
+        parse: Parse | None = None,
+        needs_labels: bool = False,
     ) -> None:
         if not isinstance(label, str):
             raise TypeError(f"label must name a field, got {label!r:.80}; a function goes in parse")
@@ -75,79 +56,112 @@ class EventReader:
         self.id = id
         self.time = time
         self.parse = parse
-        self.is_plain = id is None and parse is None  # then `read_all` is the quicker way
+        self.former_label: str | None = None  # an earlier run's, while `label` has given none
+        self._needs_labels = needs_labels
 
-    def read(self, message: Any) -> Event | None:
-        """The event in a message, or None if it is blank or `parse` skips it."""
+    def read(self, message: Any) -> Event | BadEvent | None:
+        """The event in a message, or what is wrong with it, or None if it is blank."""
         try:
-            fits = type(message) is bytes and len(message) <= MAX_BYTES
-            fields = _loads(message) if fits else BLANK
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
-            fields = BLANK  # `decode` will find out why
-        if type(fields) is dict and self.parse is None:
-            y = fields.pop(self.label, None)
-        elif pair := self._split(message, fields):
-            fields, y = pair
-            if is_missing(y):  # as in a pandas row
-                y = None
-        else:
-            return None
-        if self.id is None:
-            return fields, y, None, None
-        id = None if isinstance(fields, str) else fields.pop(self.id, None)
-        if id is None:
-            raise BadEvent(f"no id in field {self.id!r}")
-        if self.time is None:
-            return fields, y, id, None
-        time = fields.pop(self.time, None)
-        if not is_missing(time) and time != "":
-            return fields, y, id, seconds(time)
-        if y is None:
-            raise BadEvent(f"no time in field {self.time!r}")
-        return fields, y, id, UNDATED
-
-    def read_all(self, messages: list[Any]) -> list[Event | BadEvent | None]:
-        """`read` for a batch, with the error in the place of each bad message."""
-        if self.is_plain:
-            with suppress(Exception):  # one odd message, and all are read one by one
-                if max(map(len, messages)) <= MAX_BYTES and type(messages[0]) is bytes:
-                    return [(x, x.pop(self.label, None), None, None) for x in map(_loads, messages)]
-        results: list[Event | BadEvent | None] = []
-        for message in messages:
-            try:
-                results.append(self.read(message))
-            except BadEvent as error:
-                results.append(error)
-        return results
-
-    def _split(self, message: Any, value: Any) -> tuple[Any, Any] | None:
-        """Features that are ours to change, and the label, from all but a plain JSON object."""
-        if isinstance(message, BadEvent):  # its source could not decode it
-            raise message
-        if isinstance(message, str):
-            value = decode(message)
-        elif type(message) is not bytes:
-            value = message
-        elif value is BLANK:
-            value = decode(message)
-        if value is BLANK:
-            return None
-        if self.parse:
-            _check_depth(value)
-            try:
-                value = self.parse(dict(value) if type(value) is dict else value)  # it may pop
-            except Exception as error:
-                raise BadEvent(f"parse raised {error!r:.200}") from error
-            if value is None:
+            is_json = type(message) is bytes or isinstance(message, str)
+            x = decode(message) if is_json else message
+            if is_json and type(x) is dict and self.parse is None:
+                event = Event(x, x.pop(self.label, None))
+            elif isinstance(x, Event | BadEvent):  # its source has had to read it
+                return x
+            elif x is BLANK or (not is_json and is_empty_row(x, self.label)):
                 return None
+            elif self.parse and (x := _parsed(x, self.parse)) is None:
+                return Event()
+            else:
+                event = self._own_event(x)
+            if event.y is None:
+                self._check_unlabelled(event.x)
+            if self.id is not None:
+                self._read_id_and_time(event)
+            return event
+        except BadEvent as error:
+            return error
+
+    def _own_event(self, value: Any) -> Event:
+        """With features that are ours to change."""
         if hasattr(value, "keys"):  # a mapping, or a row of pandas or of a database
-            fields = dict(value)
-            return fields, fields.pop(self.label, None)
-        if isinstance(value, tuple) and len(value) == 2:
-            x, y = value
-            if isinstance(x, str) or hasattr(x, "keys"):  # a text is for a text pipeline
-                return x if isinstance(x, str) else dict(x), y
-        raise BadEvent(f"not a JSON object but {type(value).__name__}; parse can reshape it")
+            x: Any = dict(value)
+            y = x.pop(self.label, None)
+        elif isinstance(value, tuple) and len(value) == 2 and are_features(value[0]):
+            x = value[0] if isinstance(value[0], str) else dict(value[0])
+            y = value[1]
+        else:
+            raise BadEvent(f"not a JSON object but {type(value).__name__}; parse can reshape it")
+        return Event(x, None if is_missing(y) else y)
+
+    def _check_unlabelled(self, x: Any) -> None:
+        if self._needs_labels:
+            raise BadEvent(f"no label in field {self.label!r}")
+        if self.former_label is not None and type(x) is dict and self.former_label in x:
+            raise BadLabel(
+                f"no label in field {self.label!r}, but one in {self.former_label!r}, as before"
+            )
+
+    def _read_id_and_time(self, event: Event) -> None:
+        event.id = None if isinstance(event.x, str) else event.x.pop(self.id, None)
+        if event.id is None:
+            raise BadEvent(f"no id in field {self.id!r}")
+        if self.time is not None:
+            time = event.x.pop(self.time, None)
+            if not is_blank(time):
+                event.time = seconds(time)
+            elif event.y is None:
+                raise BadEvent(f"no time in field {self.time!r}")
+            else:
+                event.time = UNDATED
+
+
+def are_features(x: Any) -> bool:
+    return isinstance(x, str) or hasattr(x, "keys")  # a text is for a text pipeline
+
+
+def rows_of(source: Any) -> Any:
+    """The rows of a data frame, as dicts. Anything else comes back as it is."""
+    if is_into_dataframe(source):
+        return nw.from_native(source, eager_only=True).iter_rows(named=True)
+    return source
+
+
+def is_blank(value: Any) -> bool:
+    if hasattr(value, "__len__"):
+        return isinstance(value, str) and not value
+    return is_missing(value)
+
+
+def is_empty_row(row: Any, label: str) -> bool:
+    """A table's blank line: it has cells, and nothing in them."""
+    is_unlabelled = isinstance(row, dict) and label in row and is_blank(row[label])
+    return is_unlabelled and all(map(is_blank, row.values()))
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise BadEvent(f"longer than {MAX_BYTES:,} bytes")
+
+
+def decode(message: bytes | str, loads: Callable[[bytes], Any] = _loads) -> Any:
+    """The JSON value in a message, or `BLANK`."""
+    if isinstance(message, str):
+        message = message.encode(errors="surrogatepass")
+    if len(message) > MAX_BYTES:
+        check_size(len(message))
+    try:
+        return loads(message.removeprefix(BOM_UTF8))
+    except RecursionError:
+        raise BadEvent(_TOO_DEEP) from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        if not message.removeprefix(BOM_UTF8).strip():
+            return BLANK
+        if message.startswith(b"\0\0"):  # the magic byte, and the first of a schema id
+            raise BadEvent("not JSON; Kafka needs a deserializer if it has a schema id") from None
+        if _NOT_FINITE.search(message):
+            raise BadEvent("holds NaN or infinity") from None
+        raise BadEvent(f"not a JSON object on one line of UTF-8: {error}") from None
 
 
 def read_rate(header: bytes | None) -> float:
@@ -159,6 +173,14 @@ def read_rate(header: bytes | None) -> float:
     except ValueError:
         pass
     raise BadEvent(f"its rate header {header!r:.80} is not a number above 0")
+
+
+def _parsed(value: Any, parse: Parse) -> Any:
+    _check_depth(value)
+    try:
+        return parse(dict(value) if type(value) is dict else value)  # it may pop
+    except Exception as error:
+        raise BadEvent(f"parse raised {error!r:.200}") from error
 
 
 def _check_depth(value: Any) -> None:

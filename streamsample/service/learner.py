@@ -1,32 +1,37 @@
-"""The way of one event to the model: checks, score, join and training. Not for threads."""
+"""The way of one event: checks, score, join and training. Start reading at `Learner.process`."""
 
 from __future__ import annotations
 
 import logging
 import pickle
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from streamsample.core.labels import Label, is_missing, unknown_label
-from streamsample.online.models import final_step
+import msgspec
+from river import base
+
+from streamsample.core.labels import Label, list_labels, unknown_label
+from streamsample.online.calibrated import Calibrating
+from streamsample.online.models import dry_run, final_step, has_an_opinion, is_bare_tree
 from streamsample.online.thresholded import PositiveInDoubt, Thresholded
-from streamsample.service import models, scoring
+from streamsample.online.wrapper import Wrapper, find_sampler, trainer_in, updates_by
+from streamsample.service import migrations
 from streamsample.service.classes import classes_of
 from streamsample.service.errors import BadEvent, BadLabel
-from streamsample.service.events import Event
+from streamsample.service.events import Event, is_blank
 from streamsample.service.features.checks import FeatureChecks
 from streamsample.service.features.names import MAX_FEATURES
+from streamsample.service.features.types import Declared
 from streamsample.service.join import Join
 from streamsample.service.join.ids import EARLY_LABEL, Entry, key_of
-from streamsample.service.join.queue import Row
-from streamsample.service.join.room import WaitingRoom
+from streamsample.service.join.state import Due
 from streamsample.service.quality import Monitor, Quality
 from streamsample.service.records import Correction, Counters, DeadLetter, Score
-from streamsample.service.store.checkpoint import State
+from streamsample.service.scoring import predictor
+from streamsample.service.store.checkpoint import PICKLE_ERRORS, PROTOCOL, State, dumps
 from streamsample.service.store.database import Database
-from streamsample.service.store.pickles import PICKLE_ERRORS, PROTOCOL, dump_models
 
 log = logging.getLogger(__package__)
 
@@ -38,238 +43,201 @@ DATA_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueErr
 class Settings:
     join: Join
     classes: Iterable[Label] | None = None
+    features: Declared | None = None
     max_features: int = MAX_FEATURES
 
 
+@dataclass(frozen=True)
+class Totals:
+    """Since the model was new. The counts by class are empty where they cannot be known."""
+
+    counters: Counters
+    seen: Counter[Label]
+    trained: Counter[Label]
+
+
+class Failure(NamedTuple):
+    """A waiting event that the model has refused, and how many of its class it has in a row."""
+
+    letter: DeadLetter
+    in_a_row: int
+
+
+class Outcome(msgspec.Struct, gc=False):
+    """What became of a message. `failures` are of earlier events, which it has made due."""
+
+    took_event: bool = False
+    took_label: bool = False
+    score: Score | None = None
+    error: BadEvent | None = None
+    correction: Correction | None = None
+    failures: Sequence[Failure] = ()
+
+
 class Learner:
-    """A model with all the state around it. `scorer` is the model inside its calibration."""
+    """A model with all the state around it. `scorer` is the model inside its calibration.
+
+    It is not for threads, and knows nothing of sources, sinks or saving.
+    """
 
     def __init__(
         self, model: Any, scorer: Any, settings: Settings, database: Database, saved: State
     ) -> None:
         self.model = model
-        self._use(scorer)
-        self.counters = Counters(**saved.get("counters", {}))
+        self.use(scorer)
+        self.sampler = find_sampler(scorer)
+        counts = saved.get("counters", {})
+        self._n_learned = counts.get("learned", 0)
+        self._n_scored = counts.get("scored", 0)
+        self._n_rejected = counts.get("rejected", 0)
+        self._n_skipped = counts.get("skipped", 0)
+        self._failures: Counter[Label] = Counter()  # in a row; a sampler may hide some classes'
         self._monitor = Monitor(saved.get("quality", {}))
-        self.outbox: list[Correction | DeadLetter] = []  # about other events than the one taken
-        self.failed_turns: Counter[Label] = Counter()  # in a row; a sampler may hide some classes'
-        has_default = settings.join.default_label is not None
-        self.labels_come_apart: bool = saved.get("labels_come_apart", False) or has_default
 
         self.classes = classes_of(model, settings.classes, saved.get("classes", ()))
-        self._known_classes = self.classes.known
+        seen = self.sampler.seen if self.sampler else ()
+        self._learned_classes = set(saved.get("learned_classes", seen))
+        self.is_ready = saved.get("is_ready", False) or len(self._learned_classes) > 1
+        self.features = FeatureChecks(
+            settings.features,
+            settings.max_features,
+            lambda *events: dry_run(model, events, self.classes.known),
+            not is_bare_tree(model),
+            saved.get("features", {}),
+            counts,
+        )
+
         default = settings.join.default_label
         if default is not None:
             default = self.classes.add(self.classes.find(default))
-        self.sampler = sampler = models.find_sampler(scorer)
-        self._learned_classes = set(saved.get("learned_classes", sampler.seen if sampler else ()))
-        self.is_ready = saved.get("is_ready", False) or len(self._learned_classes) > 1
-
-        self.features = FeatureChecks(
-            self._dry_run, settings.max_features, self.counters, saved.get("features", {})
+        self._labels_come_apart = saved.get("labels_come_apart", False) or default is not None
+        join = saved.get("join", {})
+        self.join = migrations.join_type(join)(
+            settings.join, default, self.classes.known, database, join, counts
         )
-        self.room = WaitingRoom(
-            settings.join,
-            default,
-            database,
-            self._learn_in_turn,
-            self.counters,
-            self.classes.known,
-            saved.get("join", {}),
-        )
-        self.prior = self.room.prior
+        self.prior = self.join.prior
 
-    def _use(self, scorer: Any) -> None:
+    def use(self, scorer: Any) -> None:
         self._scorer = scorer
-        self._predict = scoring.predictor(scorer)
-        self._takes_rate = scoring.calibrates(scorer)
+        self._predict = predictor(scorer)
         final = final_step(scorer)
+        self._takes_rate = isinstance(final, Calibrating | Thresholded)
         self._thresholded = final if isinstance(final, Thresholded) else None
 
-    def skip_calibration(self) -> None:
-        self._use(self.model)
-
-    def state(self) -> State:
-        return {
-            "models": dump_models((self.model, self._scorer)),
-            "counters": asdict(self.counters),
-            "quality": self._monitor.state(),
-            "classes": list(self.classes.known),
-            "learned_classes": list(self._learned_classes),
-            "is_ready": self.is_ready,
-            "labels_come_apart": self.labels_come_apart,
-            "max_features": self.features.max_features,
-            "features": self.features.state(),
-            "join": self.room.state(),
-        }
-
-    def take(
-        self, x: Any, y: Any, id: Any, time: float | None, rate: float, scored: bool
-    ) -> Score | None:
-        """Take an event (`y` is None), a label for an id (`x` is None), or both.
-
-        Nothing changes until every check has passed.
-        """
-        is_new_class = False
-        if y is not None:
-            try:
-                y = self._known_classes[y]
-            except (KeyError, TypeError):
-                y = self.classes.find(y)
-                is_new_class = True
-        if id is not None:
-            return self._take_with_id(x, y, id, time, rate, scored)
-        x, tamed = self.features.check(x, y is not None)
-        if is_new_class:
-            y = self.classes.add(y)
-        score = self._score(x, None, rate) if scored else None
-        if y is not None:
-            self._learn_now(tamed, y, rate, score)
-        return score
-
-    def learn_all(self, events: list[Any]) -> dict[int, BadEvent] | None:
-        """Learn a batch without ids in one go, and return what the model has refused, by index.
-
-        If any event needs a closer look, return None and change nothing.
-        """
+    def process(self, event: Event | BadEvent, scored: bool) -> Outcome:
+        """Take a message. Nothing changes until every check has passed."""
         try:
-            xs = [event[0] for event in events]
-            ys = [self._known_classes[event[1]] for event in events]
-        except (KeyError, TypeError):
-            return None
-        if not self.features.are_usual(xs):
-            return None
-        refused = {}
-        for index, x in enumerate(xs):
-            try:
-                self._learn(x, ys[index], 1.0)
-            except BadEvent as error:
-                refused[index] = error
-        return refused
+            if not isinstance(event, Event):
+                raise event
+            y = None if event.y is None else self.classes.find(event.y)
+            if event.id is not None:
+                return self._join(event, y, scored)
+            if event.x is None:
+                self._n_skipped += 1
+                return Outcome()
+            x, to_learn = self.features.check(event.x, y is not None)
+            if y is not None and y not in self.classes.known:
+                y = self.classes.add(y)
+            score = self._score(x, None, event.rate) if scored else None
+            if y is not None:
+                self._learn(to_learn, y, event.rate, score)
+            return Outcome(True, y is not None, score)
+        except BadEvent as error:
+            self._n_rejected += 1
+            return Outcome(error=error)
 
-    def _take_with_id(
-        self, x: Any, y: Any, id: Any, time: float | None, rate: float, scored: bool
-    ) -> Score | None:
-        room = self.room
-        key = key_of(id)
-        if time:
-            room.clock.check(time)
-        known = room.find(key, for_label=False)
-        body = None
-        if y is not None and self._is_only_a_label(x, key, known):
-            known = known or room.find(key, for_label=True)
-        else:
-            if known and y is None:
-                self._check_repeat(x)
-            x, tamed = self.features.check(x, True)
-            body = _pack(id, tamed)
+    def _join(self, event: Event, y: Label, scored: bool) -> Outcome:
+        """Score a message with an id, let it wait, and learn what is then due."""
+        key = key_of(event.id)
+        if event.time:
+            self.join.check_time(event.time)
+        known = self.join.find(key, for_label=y is not None)
+        outcome = Outcome(self._is_event(event.x, y, known), y is not None)
+        body = published = None
+        if outcome.took_event:
+            x, to_learn = self.features.check(event.x, True)
+            body = _pack(event.id, to_learn)
         if y is None:
-            self.labels_come_apart = True
+            self._labels_come_apart = True
         else:
             y = self.classes.add(y)
-        score = self._score(x, id, rate) if scored and body else None
+        if body and scored:
+            score = outcome.score = self._score(x, event.id, event.rate)
+            if score.ready:
+                published = pickle.dumps((score.decision, score.probabilities), PROTOCOL)
 
-        if rate > 1.0 and body and y is not None:
-            self._learn_now(tamed, y, rate, score)  # an over-sampling relay's repeats are meant
-            return score
-        time = room.advance(time, is_event=body is not None)
-        published = None
-        if score and score.ready:
-            published = pickle.dumps((score.decision, score.probabilities), PROTOCOL)
-        if change := room.add(key, known, body, published, y, rate, time):
-            self.counters.corrections += 1
-            self.outbox.append(Correction(id, change.old, y, change.in_time))
-        return score
+        if body and y is not None and event.rate > 1.0:  # an over-sampling relay means its repeats
+            self._learn(to_learn, y, event.rate, outcome.score)
+            return outcome
+        if change := self.join.add(key, known, body, published, y, event.rate, event.time):
+            outcome.correction = Correction(event.id, change.old, y, change.in_time)
+        if not body and known is None:
+            outcome.error = self._unused_features(event.x)
+        outcome.failures = self.learn_due()
+        return outcome
 
-    def _is_only_a_label(self, fields: Any, key: int, known: Entry | None) -> bool:
-        """Whether the other fields of a labelled message are not the event's features."""
-        if _is_empty(fields):
+    def _is_event(self, fields: Any, y: Label, known: Entry | None) -> bool:
+        """Whether a message's other fields are features. With a label, they may be mere details."""
+        has_come = known is not None and known.kind != EARLY_LABEL
+        if y is None:
+            if has_come and not self._has_most_features(fields):
+                self._check_for_missed_label(fields)
             return True
-        if not self.labels_come_apart or isinstance(fields, str):
+        if has_come or not _present(fields):
             return False
-        names = self.features.names
-        if not names.usual <= fields.keys():  # then it is no new event under an old id
-            known = known or self.room.find(key, for_label=True)
-        has_event = known is not None and known.kind != EARLY_LABEL
-        return has_event or names.are_of_another_message(fields)
+        return not self._labels_come_apart or self._has_most_features(fields)
 
-    def _check_repeat(self, fields: Any) -> None:
-        """A second message for an id, with other fields than an event's, may be a missed label."""
-        names = self.features.names
-        if isinstance(fields, str) or not names.are_of_another_message(fields):
-            return
-        for name, value in fields.items():
-            if name not in names.known and self.classes.allows(value):
+    def _has_most_features(self, fields: Any) -> bool:
+        usual = self.features.names.usual
+        if isinstance(fields, str) or not usual:
+            return True
+        return 2 * len(usual.intersection(_present(fields))) > len(usual)
+
+    def _check_for_missed_label(self, fields: Any) -> None:
+        for name in _present(fields):
+            if name not in self.features.names.known:
                 raise BadLabel(
                     f"no label, though its id has come before and {name!r:.80} could be one; "
                     "name that field in label, or let parse skip the message"
                 )
 
-    def preview(self, events: list[Event]) -> None:
-        """Look at the first messages, so that the very first need not be taken on trust."""
-        labelled = [x for x, y, id, _ in events if y is not None and id is None]
-        waiting = [x for x, y, id, _ in events if y is None and id is not None]
-        self.labels_come_apart = self.labels_come_apart or bool(waiting)
-        self.features.preview([x for x in labelled + waiting if type(x) is dict])
+    def _unused_features(self, fields: Any) -> BadEvent | None:
+        """A label with a new id and a few features may have been meant as an event."""
+        usual = self.features.names.usual
+        if not (unused := [name for name in _present(fields) if name in usual]):
+            return None
+        self._n_rejected += 1
+        return BadEvent(
+            f"its id is new, and of the {len(usual):,} usual features it has only "
+            f"{list_labels(unused):.200}; its label waits for the event, and the rest is not used"
+        )
 
-    def quality(self, positive: Label) -> Quality:
-        if positive is not None:
-            if (positive := self.classes.find(positive)) not in self._known_classes:
-                raise unknown_label(positive, self._known_classes, "the model's classes")
-        elif self._thresholded and self._thresholded.positive_class is not None:
-            positive = self._thresholded.positive_class
-        else:
-            positive = self._monitor.rare_class(self._known_classes, self.prior.default)
-        positive = self._known_classes.get(positive, positive)
-        return self._monitor.report(positive, self.prior.factors.get(positive, 1.0))
+    def learn_due(self) -> Sequence[Failure]:
+        """Learn the events whose wait is over."""
+        failures = []
+        while due := self.join.next_due():
+            failure = self._learn_waiting(due)
+            self.join.release(due, was_learned=failure is None)
+            if failure:
+                failures.append(failure)
+        return failures
 
-    @property
-    def needs_saving(self) -> bool:
-        return self.room.tables.needs_saving
-
-    def _learn(self, x: Any, y: Label, rate: float) -> None:
-        if not self.is_ready:
-            self._ask_if_ready(x)
-        try:
-            if rate != 1.0 and self._takes_rate:
-                self._scorer.learn_one(x, y, rate=rate)
-            else:
-                self._scorer.learn_one(x, y)
-        except DATA_ERRORS as error:
-            _blame_event(error)
-        self.counters.learned += 1
-        if not self.is_ready:
-            self._learned_classes.add(y)
-            self.is_ready = len(self._learned_classes) > 1
-
-    def _learn_now(self, x: Any, y: Label, rate: float, score: Score | None) -> None:
-        self._learn(x, y, rate)
-        if score and score.ready:
-            self._monitor.pair(score.decision, score.probabilities, y, 1.0 / rate)
-
-    def _ask_if_ready(self, x: Any) -> None:
-        """A model that has learned nothing here may have been trained elsewhere."""
-        if not self._learned_classes:
-            self.is_ready = models.has_an_opinion(self.model, x)
-
-    def _learn_in_turn(self, row: Row, y: Label) -> bool:
-        """A failure here is no fault of the message that has brought the event's turn."""
+    def _learn_waiting(self, due: Due) -> Failure | None:
+        _, row, y = due
         assert row.body is not None
         id, x = pickle.loads(row.body)
+        # A score meets its label only now, since to do so when that comes favours the quick class.
+        score = Score(id, *pickle.loads(row.score)) if row.score else None
         try:
-            self._learn(x, y, row.rate)
+            self._learn(x, y, row.rate, score)
         except BadEvent as error:
             log.warning("Rejected id %.200s when its turn came: %s", id, error)
-            self.counters.rejected += 1
-            self.failed_turns[y] += 1
-            self.outbox.append(DeadLetter(str(error), f"id {id!s:.200}", (x, y)))
-            return False
-        if self.failed_turns:
-            del self.failed_turns[y]
-        if row.score:  # in turn, since pairing a label when it comes would favour the quick class
-            decision, probabilities = pickle.loads(row.score)
-            self._monitor.pair(decision, probabilities, y, 1.0 / row.rate)
-        return True
+            self._n_rejected += 1
+            self._failures[y] += 1
+            return Failure(DeadLetter(str(error), f"id {id!s:.200}", (x, y)), self._failures[y])
+        if self._failures:
+            del self._failures[y]
+        return None
 
     def _score(self, x: Any, id: Any, rate: float) -> Score:
         if not self.is_ready:
@@ -283,7 +251,7 @@ class Learner:
                 probabilities = self._scorer.predict_proba_one(x)
         except DATA_ERRORS as error:
             _blame_event(error)
-        self.counters.scored += 1
+        self._n_scored += 1
         if self.prior.factors and probabilities:
             probabilities = self.prior.correct(probabilities)
         spelled = self.classes.known.get  # river's binary models answer True for the class 1
@@ -294,8 +262,75 @@ class Learner:
         self._monitor.publish(decision, 1.0 / rate)
         return Score(id, decision, probabilities)
 
-    def _dry_run(self, *events: Any) -> None:
-        models.dry_run(self.model, events, self.classes.known)
+    def _learn(self, x: Any, y: Label, rate: float, score: Score | None) -> None:
+        if not self.is_ready:
+            self._ask_if_ready(x)
+        try:
+            if rate != 1.0 and self._takes_rate:
+                self._scorer.learn_one(x, y, rate=rate)
+            else:
+                self._scorer.learn_one(x, y)
+        except DATA_ERRORS as error:
+            _blame_event(error)
+        self._n_learned += 1
+        if score and score.ready:
+            self._monitor.pair(score.decision, score.probabilities, y, 1.0 / rate)
+        if not self.is_ready:
+            self._learned_classes.add(y)
+            self.is_ready = len(self._learned_classes) > 1
+
+    def _ask_if_ready(self, x: Any) -> None:
+        """A model that has learned nothing here may have been trained elsewhere."""
+        if not self._learned_classes:
+            self.is_ready = has_an_opinion(self.model, x)
+
+    @property
+    def counters(self) -> Counters:
+        return Counters(
+            learned=self._n_learned,
+            scored=self._n_scored,
+            rejected=self._n_rejected,
+            skipped=self._n_skipped,
+            clipped=self.features.n_clipped,
+            incomplete=self.features.names.n_incomplete,
+            new_features=self.features.names.n_new,
+            **asdict(self.join.counts),
+        )
+
+    def totals(self) -> Totals:
+        seen = self.sampler.seen if self.sampler else Counter()
+        trainer = trainer_in(self.model)
+        if isinstance(trainer, Wrapper):
+            trained = updates_by(trainer)
+        else:  # an ensemble or a wrapper of river's may resample too
+            trained = Counter() if isinstance(trainer, base.Ensemble | base.Wrapper) else seen
+        return Totals(self.counters, seen, trained)
+
+    def quality(self, positive: Label) -> Quality:
+        known = self.classes.known
+        if positive is not None:
+            if (positive := self.classes.find(positive)) not in known:
+                raise unknown_label(positive, known, "the model's classes")
+        elif self._thresholded and self._thresholded.positive_class is not None:
+            positive = self._thresholded.positive_class
+        else:
+            positive = self._monitor.rare_class(known, self.prior.default)
+        positive = known.get(positive, positive)
+        return self._monitor.report(positive, self.prior.factors.get(positive, 1.0))
+
+    def state(self) -> State:
+        return {
+            "models": dumps((self.model, self._scorer)),
+            "counters": asdict(self.counters),
+            "quality": self._monitor.state(),
+            "classes": list(self.classes.known),
+            "learned_classes": list(self._learned_classes),
+            "is_ready": self.is_ready,
+            "labels_come_apart": self._labels_come_apart,
+            "max_features": self.features.names.limit,
+            "features": self.features.state(),
+            "join": self.join.state(),
+        }
 
 
 def _blame_event(error: Exception) -> NoReturn:
@@ -308,9 +343,11 @@ def _blame_event(error: Exception) -> NoReturn:
     raise BadEvent(f"the model raised {error!r:.200}") from error
 
 
-def _is_empty(x: Any) -> bool:
-    """A table of events and labels has nulls for a label's features."""
-    return not x or (type(x) is dict and all(map(is_missing, x.values())))
+def _present(fields: Any) -> Sequence[Any]:
+    """The names that have a value. A table of events and labels has nulls in a label's row."""
+    if isinstance(fields, dict):
+        return [name for name, value in fields.items() if not is_blank(value)]
+    return [fields] if fields else []
 
 
 def _pack(id: Any, x: Any) -> bytes:

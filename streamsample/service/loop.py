@@ -1,197 +1,370 @@
-"""The loop: read, score, learn, and save now and then."""
+"""`run` and its loop: read a batch, process each message, publish, and commit now and then."""
 
 from __future__ import annotations
 
 import logging
 import threading
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from time import monotonic, sleep
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from streamsample.service.errors import BadEvent, BadLabel
-from streamsample.service.events import Event, EventReader, read_rate
-from streamsample.service.feed import Feed
-from streamsample.service.records import Correction
-from streamsample.service.rejections import Rejections
-from streamsample.service.stopping import Stop
-from streamsample.service.streams import BATCH, PAUSE, PLAIN_BATCH, Batch, Reader, Writer
+from streamsample._utils.checks import check_number
+from streamsample.core.labels import Label
+from streamsample.service.errors import BadLabel
+from streamsample.service.events import EventReader, Parse
+from streamsample.service.features.names import MAX_FEATURES
+from streamsample.service.features.types import Declared
+from streamsample.service.io.arguments import SinkLike, SourceLike, as_source, open_sink
+from streamsample.service.io.base import PAUSE, Batch, Sink, Source
+from streamsample.service.io.stopping import Stop
+from streamsample.service.join import Join
+from streamsample.service.learner import Failure, Outcome
+from streamsample.service.progress import Progress
+from streamsample.service.quality import Quality
+from streamsample.service.records import Counters, Score
+from streamsample.service.rejections import MAX_REJECTIONS, Rejections
+from streamsample.service.shared import SharedModel
+from streamsample.service.store.checkpoint import FilePath, State, dumps
 
 log = logging.getLogger(__package__)
 
 SAVE_INTERVAL = 60  # seconds, for a stream too slow to reach `checkpoint_every`
+FIRST_BATCH = 16  # messages
+LARGEST_BATCH = 1_000
+
+
+@dataclass(frozen=True)
+class Result:
+    """What `run` returns.
+
+    Attributes
+    ----------
+    model
+        The trained river model: the one given, or the one from the checkpoint. If it does not
+        calibrate itself, only `load` gives the probabilities that the service has published.
+    counters
+        The `Counters`, which include earlier runs on the same checkpoint.
+    quality
+        The `Quality` of the recent scores, if the run made any.
+    stopped
+        True if a signal or `stop` has ended the run before its source did.
+    """
+
+    model: Any
+    counters: Counters
+    quality: Quality
+    stopped: bool = False
+
+    @property
+    def learned(self) -> int:
+        """Labelled events given to the model."""
+        return self.counters.learned
+
+    @property
+    def rejected(self) -> int:
+        """Bad events."""
+        return self.counters.rejected
+
+
+def run(
+    model: Any,
+    source: SourceLike,
+    *,
+    label: str = "y",
+    id: str | None = None,
+    time: str | None = None,
+    parse: Parse | None = None,
+    join: Join | None = None,
+    classes: Iterable[Label] | None = None,
+    features: Declared | None = None,
+    max_features: int = MAX_FEATURES,
+    checkpoint: FilePath | None = None,
+    checkpoint_every: int = 100_000,
+    scores: SinkLike | None = None,
+    corrections: SinkLike | None = None,
+    dead_letters: SinkLike | None = None,
+    max_rejections: int | None = MAX_REJECTIONS,
+    stop: threading.Event | None = None,
+) -> Result:
+    """Score and learn a stream of events, until it ends or SIGTERM or Ctrl-C comes.
+
+    Parameters
+    ----------
+    model
+        A river classifier or pipeline. Or a `SharedModel`, for other threads to predict with and
+        to read the counters of meanwhile; it brings its own `join`, `checkpoint` and so on.
+    source
+        `JsonLines` or its path, `Kafka`, a `Source` of your own, a data frame, or an iterable of
+        dicts, JSON texts or ``(x, y)`` pairs.
+    label, id, time
+        The fields of an event that are not features. With an `id`, an event and its label may
+        come apart, in either order. `time` is the clock of a `Join` whose age is a timedelta.
+    parse
+        Turns a decoded message of another shape into a flat dict, or into None to skip it.
+    join
+        How long events and labels wait for each other; see `Join`.
+    classes
+        The only labels to accept, for a model whose sampler has no `desired_dist` to list them.
+    features
+        The types of some or all features: ``float``, ``str``, or ``(low, high)`` for a number
+        with limits. Any other feature gets the first type of which it has ten values.
+    max_features
+        The most feature names that the model may meet. One event may have half as many.
+    checkpoint
+        The file to save to. If it exists, the run goes on from it, so it must be trusted.
+    checkpoint_every
+        The most events between two saves. It also saves once a minute, and at the end.
+    scores, corrections, dead_letters
+        Sinks for each event's `Score`, made before it is learned, each `Correction` and each
+        `DeadLetter`: a function, `JsonLines` or its path, `Kafka`, or a `Sink` of your own.
+    max_rejections
+        Raise `TooManyRejections` at this many bad events in a row. None never does.
+    stop
+        Set this to end the run from another thread.
+
+    Examples
+    --------
+    >>> from river import linear_model
+    >>> from streamsample import RandomUnderSampler
+    >>> model = RandomUnderSampler(linear_model.LogisticRegression(), seed=1)
+    >>> events = ['{"amount": 2, "y": 0}', '{"amount": "two", "y": 0}', {"amount": 9, "y": "1"}]
+    >>> result = run(model, events, dead_letters=lambda letter: print(letter.reason))
+    feature 'amount' has been numeric, but is 'two'
+    >>> result.learned, result.rejected
+    (2, 1)
+    """
+    check_number(checkpoint_every, "checkpoint_every", whole=True)
+    if id is None and (join, time, corrections) != (None, None, None):
+        raise ValueError("join, time and corrections are for late labels, and need id to be given")
+    if time is not None and not isinstance(model, SharedModel) and not (join and join.is_timed):
+        log.warning("time is ignored, as the join's max_age is a number of events; see Join")
+    events = EventReader(label, id, time, parse, needs_labels=id is None and scores is None)
+    with ExitStack() as stack:
+        is_own = not isinstance(model, SharedModel)
+        shared = model
+        if is_own:
+            shared = SharedModel(
+                model,
+                checkpoint,
+                join=join,
+                classes=classes,
+                features=features,
+                max_features=max_features,
+            )
+            stack.callback(shared.close, save=False)
+        elif (join, classes, features, checkpoint, max_features) != (*[None] * 4, MAX_FEATURES):
+            raise ValueError(
+                "give join, classes, features, max_features and checkpoint to the SharedModel, "
+                "not to run"
+            )
+        is_throwaway = is_own and checkpoint is None
+        if is_throwaway and scores is None:
+            with shared.locked() as learner:
+                learner.use(model)  # uncalibrated, as nobody will ever ask it for a score
+        stopper = stack.enter_context(Stop(stop))
+        reader = as_source(source, events, stopper, shared.has_checkpoint)
+        sinks = Sinks(*(open_sink(s, source, stack) for s in (scores, corrections, dead_letters)))
+        loop = Loop(shared, reader, events, sinks, max_rejections)
+        has_ended = loop.run(checkpoint_every, stopper, is_throwaway)
+    return Result(shared.model, shared.counters, shared.quality(), stopped=not has_ended)
 
 
 class Sinks(NamedTuple):
-    scores: Writer | None
-    corrections: Writer | None
-    dead_letters: Writer | None
+    scores: Sink | None
+    corrections: Sink | None
+    dead_letters: Sink | None
 
 
-@dataclass
 class Loop:
-    """Saves only between batches, where the model and the source's position agree."""
+    """Commits only between batches, where the model and the source's position agree."""
 
-    feed: Feed
-    reader: Reader
-    events: EventReader
-    sinks: Sinks
-    rejections: Rejections
-    has_begun: bool = False
+    def __init__(
+        self,
+        shared: SharedModel,
+        source: Source,
+        events: EventReader,
+        sinks: Sinks,
+        max_rejections: int | None,
+    ) -> None:
+        self._shared = shared
+        self._source = source
+        self._events = events
+        self._sinks = sinks
+        self._rejections = Rejections(sinks.dead_letters, max_rejections)
+        self._n_unsaved = 0  # messages
+        self._is_ahead = False  # whether the model has events that the saved position is before
+        self._has_begun = False
 
-    def run(self, checkpoint_every: int, stop: Stop) -> None:
-        most = PLAIN_BATCH if self.events.is_plain else BATCH
-        size = 16 if self.events.id is None else most  # many labels may come before an event
-        unsaved = 0
+    def run(self, checkpoint_every: int, stop: Stop, is_throwaway: bool) -> bool:
+        """Returns whether the source has ended."""
+        saved = self._shared.claim()
+        try:
+            self._open(saved)
+            with closing(self._source):
+                return self._read_until_done(checkpoint_every, stop, is_throwaway)
+        finally:
+            if not self._is_ahead:  # or else it must never be saved, so it stays claimed
+                self._shared.let_go()
+
+    def _open(self, saved: State) -> None:
+        events = self._events
+        self._name = self._source.name or type(self._source).__name__
+        with self._shared.locked() as learner:
+            is_feature = learner.features.names.__contains__
+            progress = Progress(saved, self._name, events.label, events.id is not None, is_feature)
+            self._n_late_before = learner.join.n_late_at_first
+        self._progress = progress
+        if not progress.field.has_given_a_label:
+            events.former_label = progress.field.former_name
+        self._source.open(progress.position)
+
+    def _read_until_done(self, checkpoint_every: int, stop: Stop, is_throwaway: bool) -> bool:
+        self._position = self._source.position()
+        dumps(self._position, f"the position of {self._name}")  # fail now, not at the first save
+        size = FIRST_BATCH
         saved_at = monotonic()
         while not stop.requested:
-            try:
-                batch = self.reader.read(max(1, min(size, checkpoint_every - unsaved)))
-            except Exception:
-                self._finish()  # what came before the source's failure is good
-                raise
-            self.feed.note_lag(self.reader.lag)
+            batch = self._read(max(1, min(size, checkpoint_every - self._n_unsaved)))
             if batch is None:
-                self.feed.finish()
-                self._publish_news()
-                break
+                # A join that is about to be thrown away gives up what it can.
+                self._report_failures(self._shared.catch_up(is_final=is_throwaway))
+                self._finish()
+                return True
             began = monotonic()
-            unsaved += self._feed(batch)
+            if not self._process(batch) and not stop.requested:
+                self._report_failures(self._shared.catch_up(is_final=False))
             now = monotonic()
             # Python hands its lock to a waiting thread after 5 ms, but starts counting anew at
             # each of numpy's brief releases. Without a real pause a request can wait for a second.
             if threading.active_count() > 1:
                 sleep(1e-6)
-            # A slow model gets small batches, so that a stop does not wait long for one to end.
-            size = min(2 * size, most) if now - began < PAUSE else max(size // 2, 1)
-            rejections = self.rejections
-            is_due = unsaved >= checkpoint_every and not rejections.cast_doubt
-            if unsaved and now > saved_at + SAVE_INTERVAL:  # a stray may be the last for long
-                is_due = rejections.are_strays and not rejections.are_all
-            if is_due or self.feed.needs_saving:
-                self._save()
-                unsaved = 0
+            # A slow model gets small batches, so that no stop and no score waits long for an end.
+            size = min(2 * size, LARGEST_BATCH) if now - began < PAUSE else max(size // 2, 1)
+            is_overdue = self._n_unsaved > 0 and now > saved_at + SAVE_INTERVAL
+            is_due = is_overdue or self._n_unsaved >= checkpoint_every
+            if (is_due and self._rejections.allow_saving(is_overdue)) or self._shared.needs_saving:
+                self._commit()
                 saved_at = monotonic()
         self._finish()
+        return False
 
-    def _feed(self, batch: Batch) -> int:
-        """Take in a batch, and return its size."""
-        self.feed.is_ahead = True
-        ahead = self._read_ahead(batch)
-        if ahead and self._learn_all(batch, ahead):
-            count = len(ahead)
-        else:
-            count = self._take_each(batch, ahead)
-        self.has_begun = self.has_begun or count > 0
-        return count
+    def _read(self, most: int) -> Batch | None:
+        try:
+            read = self._source.read(most)
+            if read is None or isinstance(read, Batch):
+                return read
+            messages = list(read)
+        except Exception:
+            self._finish()  # what came before the source's failure is good
+            raise
+        finally:
+            self._shared.lag = self._source.lag
+        if not messages:
+            sleep(PAUSE / 10)
+        start = self._position
+        return Batch(messages, lambda i: f"{self._name}:{start}+{i}", messages.__getitem__)
 
-    def _learn_all(self, batch: Batch, events: list[Any]) -> bool:
-        """The usual batch of a loop that only learns goes a fifth faster as a whole."""
-        if self.events.id or self.sinks.scores or batch.rates:
-            return False
-        if (refused := self.feed.learn_all(events)) is None:
-            return False
-        messages = list(batch.messages)
-        for index, error in refused.items():
-            if index and index - 1 not in refused:
-                self.rejections.note_event()
-            self._reject(error, batch, index, messages[index])
-        if len(events) - 1 not in refused:
-            self.rejections.note_event()
-        return True
-
-    def _take_each(self, batch: Batch, ahead: list[Event | BadEvent | None] | None) -> int:
-        take = self.feed.taker()
-        read = self.events.read
-        news = self.feed.news
-        rates = batch.rates
-        times = batch.times
-        scores = self.sinks.scores
-        scored = scores is not None
-        follows_an_event = False  # then a good message changes nothing for `rejections`
+    def _process(self, batch: Batch) -> int:
+        """Give each message to the model, publish what comes back, and return their number."""
+        process = self._shared.process
+        sink = self._sinks.scores
+        scored = sink is not None
+        scores: list[Score] = []
+        was_ahead, self._is_ahead = self._is_ahead, True
+        is_routine = False  # a good event after a good event needs no note
         index = -1
-        for index, message in enumerate(batch.messages):
-            try:
-                event = ahead[index] if ahead else read(message)
-                if type(event) is not tuple:
-                    if event is None:
-                        continue
-                    raise cast(BadEvent, event)
-                x, y, id, time = event
-                if y is None and id is None and not scored:
-                    raise BadEvent(f"no label in field {self.events.label!r}")
-                if times and time is None:
-                    time = times[index]
-                score = take(x, y, id, time, read_rate(rates[index]) if rates else 1.0, scored)
-            except BadEvent as error:
-                self._reject(error, batch, index, message)
-                follows_an_event = False
+        for index, event in enumerate(map(self._events.read, batch.messages)):
+            if event is None:
                 continue
-            if y is not None and id is not None:
-                self.rejections.note_late_label()
-            elif not follows_an_event:
-                self.rejections.note_event()
-                follows_an_event = True
-            if scores and score:
-                if id is None:
+            outcome = process(event, scored)
+            if score := outcome.score:
+                if score.id is None:
                     score.id = batch.where(index)
-                scores.write(score)
-            if news:
-                self._publish_news()
+                scores.append(score)
+                if sink and batch.is_live:
+                    sink.write(scores)
+                    scores = []
+            if not (is_routine and outcome.took_event) or outcome.failures:
+                is_routine = self._note(outcome, batch, index)
+        if sink and scores:
+            sink.write(scores)
+        self._position = self._source.position()
+        self._n_unsaved += index + 1
+        self._is_ahead = was_ahead or index >= 0
+        self._has_begun = self._has_begun or index >= 0
+        if self._events.id is not None and index >= 0:
+            self._rejections.check_late_labels(self._n_late_at_first())
         return index + 1
 
-    def _read_ahead(self, batch: Batch) -> list[Event | BadEvent | None] | None:
-        """Read a batch at once if that is quicker, or to show the model the first as a whole."""
-        is_quicker = self.events.is_plain and isinstance(batch.messages, list)
-        if not (batch.events or is_quicker or (batch.is_at_hand and not self.has_begun)):
-            return None
-        batch.messages = list(batch.messages)
-        results = batch.events or self.events.read_all(batch.messages)
-        if not self.has_begun:
-            self.feed.preview([result for result in results if isinstance(result, tuple)])
-        return results
+    def _note(self, outcome: Outcome, batch: Batch, index: int) -> bool:
+        """Publish all but the score, and watch the set-up. Says if good events are now routine."""
+        field = self._progress.field
+        if error := outcome.error:
+            doubts_field = isinstance(error, BadLabel) and field.with_ids
+            doubts_field = doubts_field and not field.has_given_a_label
+            self._rejections.report(error, batch.where(index), batch.original(index), doubts_field)
+        if outcome.took_event:
+            self._rejections.note_event()
+        if outcome.took_label:
+            self._rejections.note_label()
+            field.has_given_a_label = True
+            self._events.former_label = None
+        if outcome.correction and self._sinks.corrections:
+            self._sinks.corrections.write([outcome.correction])
+        self._report_failures(outcome.failures)
+        return outcome.took_event and field.has_given_a_label
 
-    def _reject(self, error: BadEvent, batch: Batch, index: int, message: Any) -> None:
-        self.feed.count_rejection()
-        original = batch.original(index) if batch.original else message
-        self.rejections.report(error, batch.where(index), original)
-        if isinstance(error, BadLabel) and self.events.id and not self.feed.has_had_a_label:
-            self.rejections.doubt_the_label_field()
+    def _report_failures(self, failures: Sequence[Failure]) -> None:
+        for failure in failures:
+            self._rejections.report_waiting(*failure)
 
-    def _publish_news(self) -> None:
-        for record in self.feed.news:
-            if not isinstance(record, Correction):
-                self.rejections.report_failed_turn(record, self.feed.failed_turns)
-            elif self.sinks.corrections:
-                self.sinks.corrections.write(record)
-        self.feed.news.clear()
+    def _n_late_at_first(self) -> int:
+        with self._shared.locked() as learner:
+            return learner.join.n_late_at_first - self._n_late_before
 
     def _finish(self) -> None:
-        if self.has_begun and not self.feed.has_had_a_label:
-            log.warning("No label has come. Are the labels in field %r?", self.events.label)
-        counters = self.feed.counters
+        self._warn()
+        if self._rejections.are_all:  # once the set-up is right, those messages are needed
+            log.warning("Nothing was learned, as all was rejected: %s", self._shared.counters)
+            self._flush()
+            self._is_ahead = False
+        else:
+            self._rejections.check_events()
+            self._commit()
+
+    def _warn(self) -> None:
+        counters = self._shared.counters
+        if self._has_begun and not self._progress.field.has_given_a_label:
+            log.warning("No label has come. Are the labels in field %r?", self._events.label)
+        if n_late := self._n_late_at_first():
+            log.warning(
+                "The first %s labels came after their events' wait was over. Are the events and "
+                "the labels sorted together by time, and is max_age long enough?",
+                n_late,
+            )
         if counters.held > max(counters.learned, counters.waiting / 2):
             log.warning(
                 "%s labelled events have not been learned, as earlier ones may still get a label; "
                 "a shorter max_age ends that wait sooner",
                 f"{counters.held:,}",
             )
-        if self.rejections.are_all:  # once the set-up is right, those messages are needed
-            log.warning("Nothing was learned, as all was rejected: %s", counters)
-            self._flush()
-            self.feed.is_ahead = False
-            return
-        self.rejections.check_events()
-        self._save()
 
     def _flush(self) -> None:
-        for sink in filter(None, self.sinks):
+        for sink in filter(None, self._sinks):
             sink.flush()
 
-    def _save(self) -> None:
+    def _commit(self) -> None:
         self._flush()  # first, so that a crash repeats output and never loses it
-        self.rejections.check_labels()
-        self.feed.save(self.reader.position)
-        self.reader.note_saved()
-        log.info("So far: %s", self.feed.counters)
-        if self.sinks.scores:
-            log.info("Recently, %s", self.feed.quality)
+        self._rejections.check_labels()
+        if self._shared.has_checkpoint:
+            self._shared.commit(self._progress.state(self._position))
+        else:
+            self._shared.relieve_memory()
+        self._source.committed()
+        self._n_unsaved = 0
+        self._is_ahead = False
+        log.info("So far: %s", self._shared.counters)
+        if self._sinks.scores:
+            log.info("Recently, %s", self._shared.quality())

@@ -16,6 +16,7 @@ COUNTERS = {
     "learned": "Labelled events given to the model.",
     "scored": "Predictions made.",
     "rejected": "Bad events.",
+    "skipped": "Messages that parse turned into None.",
     "repeated": "Events and labels that were ignored because the same had come before.",
     "defaulted": "Events that got the default label.",
     "expired_events": "Events that were dropped at max_age for want of a label.",
@@ -76,29 +77,32 @@ class PrometheusCollector:
 
     def collect(self) -> Iterator[Any]:
         """The metrics at this moment. A figure that is not known yet has no sample."""
-        status = self._model.status()
-        counters = asdict(status.totals.counters)
-        at_start = asdict(status.at_start.counters)
+        shared = self._model
+        with shared.locked() as learner:
+            totals = learner.totals()
+            names = _names(learner.classes.known)
+            quality = learner.quality(None)
+        counters = asdict(totals.counters)
+        at_start = asdict(shared.at_start.counters)
         for name, meaning in COUNTERS.items():
             yield self._counter(name, meaning, [], {(): counters[name] - at_start[name]})
         for name, meaning in IN_THE_JOIN.items():
             yield self._gauge(name, meaning, [], {(): counters[name]})
 
-        names = _names(status.classes)
         for name, meaning, now, before in (
-            ("seen", "Events learned, by class.", status.totals.seen, status.at_start.seen),
-            ("trained", "The model's updates.", status.totals.trained, status.at_start.trained),
+            ("seen", "Events learned, by class.", totals.seen, shared.at_start.seen),
+            ("trained", "The model's updates.", totals.trained, shared.at_start.trained),
         ):
             counts = {(text,): now[y] - before[y] for y, text in names.items()} if now else {}
             yield self._counter(name, meaning, ["class"], counts)
 
-        positive = (names.get(status.quality.positive, ""),)
+        positive = (names.get(quality.positive, ""),)
         for name, meaning in QUALITY.items():
-            yield self._gauge(name, meaning, ["class"], {positive: getattr(status.quality, name)})
+            yield self._gauge(name, meaning, ["class"], {positive: getattr(quality, name)})
 
-        lag = {(topic, str(number)): count for (topic, number), count in status.lag.items()}
+        lag = {(topic, str(number)): count for (topic, number), count in shared.lag.items()}
         yield self._gauge("lag", "Kafka's offsets not read yet.", ["topic", "partition"], lag)
-        age = status.saved_at and max(wall_clock() - status.saved_at, 0.0)
+        age = shared.saved_at and max(wall_clock() - shared.saved_at, 0.0)
         yield self._gauge("checkpoint_age_seconds", "Since the last save.", [], {(): age})
 
     def _counter(self, *parts: Any) -> Any:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import msgspec
+
 from streamsample.core.labels import Label
 
 LONGEST_QUOTE = 65_536  # even when every byte is escaped, a dead letter fits in a Kafka message
@@ -108,6 +110,9 @@ class DeadLetter:
 
 Record = Score | Correction | DeadLetter
 
+json_encoder = msgspec.json.Encoder(enc_hook=lambda v: v.item() if hasattr(v, "item") else str(v))
+"""For what a record's `to_dict` gives."""
+
 
 @dataclass(slots=True)
 class Counters:
@@ -121,6 +126,8 @@ class Counters:
         Predictions made.
     rejected
         Bad events.
+    skipped
+        Messages that `parse` turned into None.
     waiting
         Events and labels that are in the join now.
     held
@@ -138,7 +145,7 @@ class Counters:
     overflowed
         Events and labels that were left out, to stay within `max_size`.
     clipped
-        Events with a value so far out of its feature's range that a nearer one was learned.
+        Events with an outlier, in whose place the nearest earlier value was learned.
     incomplete
         Events that lacked a feature which nine in ten of the first 20 had.
     new_features
@@ -160,6 +167,7 @@ class Counters:
     clipped: int = 0
     incomplete: int = 0
     new_features: int = 0
+    skipped: int = 0
 
     def __str__(self) -> str:
         counts = [f"{n:,} {name.replace('_', ' ')}" for name, n in asdict(self).items() if n]

@@ -1,4 +1,4 @@
-"""Reports bad events, and tells a few of them from a set-up that is wrong."""
+"""Reports bad events, and stops a run whose set-up must be wrong before it uses up its input."""
 
 from __future__ import annotations
 
@@ -7,56 +7,58 @@ from typing import Any, NoReturn
 
 from streamsample._utils.checks import check_number
 from streamsample.service.errors import BadEvent, TooManyRejections
+from streamsample.service.io.base import Sink
 from streamsample.service.records import DeadLetter
-from streamsample.service.streams import Writer
 
 log = logging.getLogger(__package__)
 
 MAX_REJECTIONS = 1_000
-STRAYS = 2  # so few bad messages say nothing about the set-up
+FEW = 2  # so few bad messages say nothing about the set-up
 MOST_LOST = 100  # labels or waiting events, which are scarcer than events
+MOST_LATE = 20  # the first labels to come are the quickest, so some of them must be in time
 
 
 class Rejections:
-    """Stops a loop that meets nothing but bad events, bad labels, or a model that refuses all."""
+    """`streak` counts the bad messages since the last good event."""
 
-    def __init__(self, dead_letters: Writer | None, most_in_a_row: int | None) -> None:
+    def __init__(self, dead_letters: Sink | None, most_in_a_row: int | None) -> None:
         if most_in_a_row is not None:
             check_number(most_in_a_row, "max_rejections", whole=True)
         self.count = 0
-        self.in_a_row = 0.0
+        self.streak = 0
         self._sink = dead_letters
         self._most = most_in_a_row
         self._has_taken_an_event = False
-        self._has_taken_a_label = False
-        self._bad_labels = 0  # while the label field has given no good one
+        self._n_labels = 0
+        self._n_bad_labels = 0  # while the label field has given no good one
         self._last = self._last_bad_label = DeadLetter("", "", None)
 
     def note_event(self) -> None:
         self._has_taken_an_event = True
-        self.in_a_row = 0
+        self.streak = 0
 
-    def note_late_label(self) -> None:
-        """Good labels between bad events must not hide that every event is bad."""
-        self._has_taken_a_label = True
-        self._bad_labels = 0
-        self.in_a_row = max(self.in_a_row - 0.5, 0)
+    def note_label(self) -> None:
+        """Two labels make up for one bad message, so that they cannot hide that all events are."""
+        self._n_labels += 1
+        self._n_bad_labels = 0
+        if self.streak and self._n_labels % 2:
+            self.streak -= 1
 
-    def report(self, error: BadEvent, position: str, message: Any) -> None:
+    def report(
+        self, error: BadEvent, position: str, message: Any, doubts_label_field: bool = False
+    ) -> None:
         log.warning("Rejected %s: %s", position, error)
         self._publish(DeadLetter(str(error), position, message))
         self.count += 1
-        self.in_a_row += 1
-        if self._most and self.in_a_row >= self._most:
+        self.streak += 1
+        if self._most and self.streak >= self._most:
             _stop(self._last, f"{self._most:,} events in a row were rejected")
+        if doubts_label_field:
+            self._n_bad_labels += 1
+            self._last_bad_label = self._last
+            self.check_labels(MOST_LOST - 1)
 
-    def doubt_the_label_field(self) -> None:
-        """The last report was of a label, and there has been no good one yet."""
-        self._bad_labels += 1
-        self._last_bad_label = self._last
-        self.check_labels(MOST_LOST - 1)
-
-    def report_failed_turn(self, letter: DeadLetter, in_a_row: int) -> None:
+    def report_waiting(self, letter: DeadLetter, in_a_row: int) -> None:
         """An event that the model refused after its wait."""
         self._publish(letter)
         if self._most and in_a_row >= MOST_LOST:
@@ -65,35 +67,44 @@ class Rejections:
     def _publish(self, letter: DeadLetter) -> None:
         self._last = letter
         if self._sink:
-            self._sink.write(letter)
+            self._sink.write([letter])
+
+    def allow_saving(self, is_overdue: bool) -> bool:
+        """Not in the midst of bad messages, which a run with the right set-up must read again."""
+        if self._n_bad_labels or self.are_all:
+            return False
+        return self.streak <= (FEW if is_overdue else 0)
+
+    def allow_commit(self, is_idle: bool) -> bool:
+        """The same for a relay, which has no end at which it would."""
+        return not self.streak or (is_idle and self._has_taken_an_event)
 
     @property
-    def cast_doubt(self) -> bool:
-        """Whether the set-up may be wrong. The rejected messages are not done with, if so."""
-        return bool(self.in_a_row or self._bad_labels)
-
-    @property
-    def are_strays(self) -> bool:
-        """Whether the latest bad messages, if any, are too few to say anything."""
-        return self.in_a_row <= STRAYS and not self._bad_labels
-
-    def are_settled(self, is_idle: bool) -> bool:
-        """Whether a relay may commit past them: not in the midst of what may be a wrong set-up."""
-        return not self.in_a_row or (is_idle and self._has_taken_an_event)
+    def are_few(self) -> bool:
+        return self.streak <= FEW
 
     @property
     def are_all(self) -> bool:
         """Whether every message of this run has been rejected."""
-        return bool(self.count) and not (self._has_taken_an_event or self._has_taken_a_label)
+        return bool(self.count) and not (self._has_taken_an_event or self._n_labels)
 
-    def check_labels(self, most: int = STRAYS) -> None:
+    def check_labels(self, most: int = FEW) -> None:
         """Before a save that cannot be put off."""
-        if self._most and self._bad_labels > most:
-            _stop(self._last_bad_label, f"all {self._bad_labels} labels so far were rejected")
+        if self._most and self._n_bad_labels > most:
+            _stop(self._last_bad_label, f"all {self._n_bad_labels} labels so far were rejected")
+
+    def check_late_labels(self, n_at_first: int) -> None:
+        if self._most and n_at_first >= MOST_LATE:
+            raise TooManyRejections(
+                f"the first {n_at_first:,} labels all came after their events' wait was over, so "
+                "the model has learned none of them. Sort the events and the labels together by "
+                "time, or raise max_age, and start with a new checkpoint; or go on regardless with "
+                "max_rejections=None."
+            )
 
     def check_events(self) -> None:
         """At the end of a run."""
-        if self._most and self.in_a_row > STRAYS and not self._has_taken_an_event:
+        if self._most and not self.are_few and not self._has_taken_an_event:
             _stop(self._last, f"{self.count:,} messages were rejected, and no event was taken")
 
 

@@ -19,10 +19,16 @@ UNDATED = -inf
 """The time of a label that has none. It leaves the clock alone."""
 
 CLOCK_SKEW = 86_400  # seconds that an event's time may lie ahead
+SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2050
 YEAR_1980 = 315_532_800  # earlier milliseconds could be digits such as 202401011200
 
 _NUMBER = re.compile(r"(?!\d{8}$)\d+(\.\d*)?")  # eight digits are an ISO 8601 date
-_YEAR_LAST = re.compile(r"\d\d?[/.-]\d\d?[/.-]\d\d")
+_YEAR_FIRST = re.compile(r"(?<![\d:/.+-])\d{4}([/. -]\d\d?[/. -]\d|\d{4})")
+_MONTH_NAME = re.compile("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
+# dateutil reads UTC+3 as POSIX does, three hours behind. An offset needs no zone's name after it.
+_NAMED_OFFSET = re.compile(
+    r"(?:UTC|GMT|UT|Z) ?([+-])(\d\d?)(?::?(\d\d))?\b(?: ?\(.*\))?", re.IGNORECASE
+)
 _DATE_DIGITS = re.compile(r"(19[7-9]\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 
 
@@ -41,9 +47,15 @@ def seconds(time: Any) -> float:
     return moment
 
 
-def looks_like_a_date(moment: float) -> bool:
-    """Whether a number of seconds has the digits of a date, as 20240101 does."""
-    return 0 < moment < 1e8 and moment % 1 == 0 and bool(_DATE_DIGITS.fullmatch(f"{moment:.0f}"))
+def check_not_a_date(moment: float) -> None:
+    """Refuse seconds that could be the digits of a date, or a spreadsheet's number for a day."""
+    first, last = SPREADSHEET_DAYS
+    has_digits = 0 < moment < 1e8 and moment % 1 == 0 and _DATE_DIGITS.fullmatch(f"{moment:.0f}")
+    if has_digits or first <= moment <= last:
+        raise BadEvent(
+            f"time {moment:.10g} could be a date or seconds since 1970; "
+            "write a date as text, such as '2024-01-01'"
+        )
 
 
 def _read(time: Any) -> float:
@@ -74,15 +86,16 @@ def _from_number(number: float) -> float:
 def _from_text(text: str) -> datetime:
     with suppress(ValueError):
         return datetime.fromisoformat(text.replace("/", "-"))
-    if _YEAR_LAST.match(text):
-        raise ValueError("day and month could be either way round; write the year first")
+    text = _NAMED_OFFSET.sub(lambda m: f" {m[1]}{m[2]:0>2}:{m[3] or '00'}", text[:100])
     # The parser takes what a text leaves out from its default, so two defaults show a gap.
     readings = {
-        parser.parse(text[:100], default=default, tzinfos=_zone)
+        parser.parse(text, default=default, tzinfos=_zone)
         for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
     }
     if len(readings) > 1:
         raise ValueError("it needs a year, a month and a day")
+    if not (_YEAR_FIRST.search(text) or _MONTH_NAME.search(text)):
+        raise ValueError("day and month could be either way round; write the year first")
     return readings.pop()
 
 

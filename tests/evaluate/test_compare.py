@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 from imblearn.metrics import geometric_mean_score
 from matplotlib.figure import Figure
-from river import ensemble, imblearn, linear_model, naive_bayes, preprocessing
+from river import compose, ensemble, imblearn, linear_model, naive_bayes, preprocessing
 from sklearn import metrics
 
 import streamsample as ss
 from streamsample.evaluate import compare
+from streamsample.service import Join
+from tests.service.helpers import payments
 from tests.streams import EVEN, Recorder, blobs
 
 LR = linear_model.LogisticRegression
@@ -99,3 +101,20 @@ def test_the_mix_plot_shows_the_stream_and_the_training():
 def test_bad_input_is_named(models, stream, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         compare(models, stream, **options)
+
+
+@pytest.mark.parametrize("join", [None, Join(10)])
+@pytest.mark.parametrize("place", [0, 300])
+def test_an_odd_cell_is_named_its_column_stays_numeric_and_an_empty_row_is_skipped(place, join):
+    def precision(rows):
+        texts = compose.SelectType(str) | preprocessing.OneHotEncoder(drop_zeros=True)
+        numbers = compose.SelectType(int, float) | preprocessing.StandardScaler()
+        model = (texts + numbers) | linear_model.LogisticRegression()
+        return compare({"model": model}, rows, join=join)["model"]["average_precision"]
+
+    clean = [{"a": event["a"], "y": event["y"]} for event in payments(1_000, rare=0.2)]
+    rows = [row | {"a": str(row["a"])} for row in clean]  # as pandas reads such a column
+    rows[place]["a"] = rows[500]["a"] = "#VALUE!"
+    rows.insert(700, {"a": None, "y": None})
+    with pytest.warns(UserWarning, match="'a' has been numeric, but is '#VALUE!'"):
+        assert precision(rows) == pytest.approx(precision(clean), abs=0.02)

@@ -16,6 +16,7 @@ from tests.service.helpers import as_lines, payments, with_late_labels
 
 FORMAT_1 = Path(__file__).with_name("format-1.checkpoint")
 FORMAT_2 = Path(__file__).with_name("format-2.checkpoint")
+FORMAT_3 = Path(__file__).with_name("format-3.checkpoint")
 SAVED_AFTER = 500
 EVENTS = payments(700, rare=0.1)
 MESSAGES = [{"id": "early", "y": 1}, "junk", *with_late_labels(EVENTS, delay=9)]
@@ -28,7 +29,7 @@ def learn(n_messages, file, checkpoint):
 
 
 def state_in(checkpoint):
-    """The pickle of the state in a format 2 file, read as the manual describes it."""
+    """The pickle of the state in a database, read as the manual describes it."""
     with closing(sqlite3.connect(f"{checkpoint.as_uri()}?immutable=1", uri=True)) as database:
         return b"".join(data for (data,) in database.execute("SELECT data FROM state"))[4:]
 
@@ -36,4 +37,4 @@ def state_in(checkpoint):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         learn(SAVED_AFTER, Path(folder, "events.jsonl"), Path(folder, "made"))
-        shutil.copy(Path(folder, "made"), FORMAT_2)
+        shutil.copy(Path(folder, "made"), FORMAT_3)

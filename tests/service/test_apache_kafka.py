@@ -13,7 +13,8 @@ from confluent_kafka import TopicPartition, admin
 
 from streamsample import StreamSampler
 from streamsample.service import SharedModel, SourceError, TooManyRejections, relay, run
-from streamsample.service.kafka import merging, writer
+from streamsample.service.io.kafka import merge
+from streamsample.service.io.kafka import sink as kafka_sink
 from tests.link import Link
 from tests.service.brokers import group, learned, numbered
 from tests.service.helpers import HALF, Recorder, payments, processes, start, wait_until
@@ -100,7 +101,7 @@ def test_the_learner_and_the_relay_outlast_a_restart_of_the_broker(
 
 @pytest.mark.parametrize("id", [None, "id"])
 def test_only_committed_transactions_are_learned(id, broker, checkpoint, monkeypatch):
-    monkeypatch.setattr(merging, "MOST_HELD", 40 * merging.OVERHEAD)
+    monkeypatch.setattr(merge, "MOST_HELD", 40 * merge.OVERHEAD)
     topic = broker.topic()
     producer = broker.transaction()
     for first in range(0, 400, 100):
@@ -348,7 +349,7 @@ def test_scores_reach_partitions_that_are_added_in_mid_run(broker, monkeypatch):
         yield from with_ids(range(50))
         broker.admin.create_partitions([admin.NewPartitions(topic, 8)])[topic].result()
         wait_until(lambda: len(broker.partitions(topic)) == 8)
-        monkeypatch.setattr(writer, "KNOWN_FOR", 0)
+        monkeypatch.setattr(kafka_sink, "KNOWN_FOR", 0)
         yield from with_ids(range(50, 100))
 
     run(Recorder(), events(), id="id", scores=broker.kafka(topic))

@@ -136,6 +136,19 @@ def test_spellings_of_a_label_are_one_class():
     assert labels_learned(sampled, [1, False]) == ["1", "0"]
 
 
+def test_case_and_spaces_do_not_make_a_label_another():
+    labels = ["fraud", "ok", "Fraud", " FRAUD ", "OK"]
+    assert labels_learned(Recorder(), labels) == ["fraud", "ok", "fraud", "fraud", "ok"]
+    assert labels_learned(Recorder(), "aA", classes=["a", "A"]) == ["a", "A"]
+
+
+def test_ids_as_labels_stop_the_run_long_before_the_limit_of_classes():
+    events = [{"a": 1, "y": f"order {n}"} for n in range(1_500)]
+    with pytest.raises(TooManyRejections, match="are they ids"):
+        run(Recorder(), events)
+    assert run(Recorder(), events, classes=[event["y"] for event in events]).learned == 1_500
+
+
 def test_spellings_that_are_ambiguous_or_distinct_are_not_merged():
     letters = []
     options = {"classes": [1, "1"], "dead_letters": letters.append}

@@ -58,7 +58,7 @@ DAMAGE = {
     "cut at the end": (lambda data: data[:-1], "cut short"),
     "one bit": (in_the_state, "damaged"),
     "its versions": (lambda data: data.replace(b"river", b"rover"), "damaged"),
-    "newer": (lambda data: data[:63] + b"\x03" + data[64:], "newer streamsample"),
+    "newer": (lambda data: data[:63] + b"\x04" + data[64:], "newer streamsample"),
     "format 1, cut": (lambda data: FORMAT_1.read_bytes()[:-1], "cut short"),
 }
 
@@ -76,7 +76,7 @@ def test_a_bad_file_is_refused_unread_and_left_as_it_is(damage, saved, checkpoin
 
 def test_the_file_names_the_format_and_the_libraries(saved, checkpoint):
     with closing(sqlite3.connect(checkpoint)) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        assert database.execute("PRAGMA user_version").fetchone() == (3,)
     assert pickle.loads(state_in(checkpoint))["versions"]["river"] == version("river")
 
 

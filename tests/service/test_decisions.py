@@ -170,8 +170,9 @@ def test_the_quality_of_any_class_can_be_asked_for():
     assert shared.quality().positive == "c"
     rates = [shared.quality(label).true_rate for label in "abc"]
     assert rates == pytest.approx([0.8, 0.15, 0.05], abs=0.02)
-    with pytest.raises(ValueError, match="did you mean 'a'"):
-        shared.quality("A")
+    assert shared.quality("A").positive == "a"
+    with pytest.raises(ValueError, match="'d'"):
+        shared.quality("d")
 
 
 def test_a_model_with_no_probabilities_has_no_log_loss():
@@ -196,7 +197,6 @@ def lettered(shares, names="abc"):
         ("B", "abc", "did you mean 'b'"),
         ("d", "abc", "positive: label 'd'"),
         (None, "abc", "name one to flag"),
-        ("B", None, "did you mean 'b'"),
         (None, None, "name one to flag"),
     ],
 )
@@ -209,6 +209,12 @@ def test_a_positive_class_in_doubt_stops_the_run_and_nothing_is_lost(
         run(wrong, events, checkpoint_every=10, **options)
     result = run(ss.Thresholded(naive_bayes.GaussianNB(), positive="b"), events, **options)
     assert (result.learned, result.model.positive_class) == (len(events), "b")
+
+
+def test_labels_are_read_in_the_case_that_positive_has():
+    model = ss.Thresholded(naive_bayes.GaussianNB(), positive="B")
+    assert published(model, lettered((0.9, 0.1), "ab"))[1].quality.recall > 0.5
+    assert model.sampler.seen.keys() == {"a", "B"}
 
 
 def test_labels_are_read_as_positive_spells_them():

@@ -45,7 +45,7 @@ def test_requests_from_threads_bad_ones_and_a_restart(checkpoint):
         assert {answer.status_code for answer in bad} == {422}
         assert "has been numeric" in bad[0].json()["detail"]
         before = client.post("/predict/probe", json={"a": 1}).json()
-        assert (before["decision"], before["probabilities"].keys()) == (1, {"0", "1"})
+        assert (before["ready"], before["probabilities"].keys()) == (True, {"0", "1"})
 
     with fastapi_service.serving(checkpoint) as client:
         assert client.post("/predict/probe", json={"a": 1}).json() == before

@@ -88,14 +88,17 @@ def amounts(n, seed=0):
     return [{"a": 50 + 15 * event["a"], "y": event["y"]} for event in payments(n, seed=seed)]
 
 
-@pytest.mark.parametrize("places", [[0], [3], [500], range(500, 20_000, 500)], ids=repr)
+WILD_PLACES = [[0], [3], range(11), range(500, 511), range(500, 20_000, 66)]
+
+
+@pytest.mark.parametrize("places", WILD_PLACES, ids=repr)
 @pytest.mark.parametrize("wild", [999_999_999, -1e30])
 @pytest.mark.slow
 def test_a_wild_value_is_scored_but_does_not_ruin_the_model(places, wild, caplog):
     events, scores = amounts(20_000), []
     for place in places:
         events[place]["a"] = wild
-    result = run(fraud_model(), events, scores=scores.append)
+    result = run(fraud_model(), iter(events), scores=scores.append)
     assert (len(scores), result.learned, result.counters.clipped) == (20_000, 20_000, len(places))
     assert caplog.text.count("far out of range") == 1
     clean = run(fraud_model(), amounts(20_000)).model
@@ -109,6 +112,7 @@ VALUES = {
     "lognormal": lambda rng, i: rng.lognormvariate(0, 2),
     "pareto": lambda rng, i: rng.paretovariate(1),
     "mostly zero": lambda rng, i: rng.lognormvariate(5, 2) * (rng.random() < 0.01),
+    "rain": lambda rng, i: rng.choice([0.01, 0.01, 0.02, 0.19 * (i > 5_000)]) * (i % 20 == 0),
     "growing": lambda rng, i: 1.001**i,
     "to cents": lambda rng, i: rng.gauss(50, 15) * (100 if i > 5_000 else 1),
     "a shift far from 0": lambda rng, i: rng.gauss(1e6, 1) + 1e3 * (i > 5_000),
@@ -120,8 +124,76 @@ def test_heavy_tails_and_real_shifts_get_through(name):
     rng = random.Random(0)
     values = [VALUES[name](rng, i) for i in range(10_000)]
     examples = run(Recorder(), [({"a": value}, 0) for value in values]).model.examples
-    changed = sum(x["a"] != value for (x, _), value in zip(examples, values, strict=True))
+    changed = sum(x.get("a") != value for (x, _), value in zip(examples, values, strict=True))
     assert changed <= (10 if name in ("to cents", "a shift far from 0") else 3)
+
+
+def learned_values(model, values, **options):
+    seen = []
+    learn = model.learn_one
+    model.learn_one = lambda x, y: seen.append(x.get("a")) or learn(x, y)
+    run(model, [({"a": value}, 0) for value in values], **options)
+    return seen
+
+
+def test_an_outlier_is_learned_as_the_nearest_value_unless_a_tree_or_limits_take_it():
+    values = [*range(1, 50), 10**9, -(10**9)]
+    assert learned_values(Recorder(), values)[-2:] == [49, 1]
+    assert learned_values(tree.HoeffdingTreeClassifier(), values) == values
+    assert learned_values(Recorder(), values, features={"a": (0, 10**9)}) == values[:-1]
+
+
+def test_a_model_that_needs_each_feature_gets_a_large_first_value():
+    model = compose.FuncTransformer(lambda x: {"days": x["at"] / 86_400}) | logistic()
+    assert run(model, [{"at": 1.7e9, "y": 0}] * 3).learned == 3
+
+
+def encoded():
+    texts = compose.SelectType(str) | preprocessing.OneHotEncoder(drop_zeros=True)
+    numbers = compose.SelectType(int, float) | preprocessing.StandardScaler()
+    return (texts + numbers) | linear_model.LogisticRegression()
+
+
+@pytest.mark.parametrize("make", [encoded, logistic, tree.HoeffdingTreeClassifier, Recorder])
+def test_a_feature_keeps_its_type_in_the_checkpoint_whatever_the_model(make, checkpoint):
+    run(make(), amounts(100), checkpoint=checkpoint)
+    shared = load(checkpoint)
+    assert shared.predict({"a": "120"}) == shared.predict({"a": 120})
+    with pytest.raises(BadEvent, match="'a' has been numeric, but is 'twelve'"):
+        shared.predict({"a": "twelve"})
+
+
+def test_a_text_feature_takes_a_whole_number_as_its_digits_and_names_any_other():
+    letters, zips = [], ["10115"] * 10 + [10115, 10115.0, "1.5", 1.5]
+    result = run(Recorder(), [({"zip": z}, 0) for z in zips], dead_letters=letters.append)
+    assert [x["zip"] for x, _ in result.model.examples] == ["10115"] * 12 + ["1.5"]
+    assert [letter.reason for letter in letters] == ["feature 'zip' has been text, but is 1.5"]
+
+
+def test_one_odd_first_value_does_not_fix_the_type(caplog):
+    result = run(encoded(), [{"a": "#VALUE!", "y": 0}, *amounts(100), {"a": "#VALUE!", "y": 0}])
+    assert (result.learned, result.rejected) == (101, 1)
+    assert "The type of feature 'a' is number" in caplog.text
+
+
+def test_declared_types_hold_from_the_first_event_and_after_a_restart(checkpoint):
+    declared, letters = {"amount": (0, 100), "n": float, "version": str}, []
+    events = [{"n": "twelve"}, {"amount": 101}, {"amount": "12", "n": "007", "version": "1.10"}]
+    run(Recorder(), [], features=declared, checkpoint=checkpoint)
+    pairs = [(x, 0) for x in events]
+    result = run(Recorder(), pairs, checkpoint=checkpoint, dead_letters=letters.append)
+    assert result.model.examples == [({"amount": 12, "n": 7, "version": "1.10"}, 0)]
+    assert "'amount' is 101, not from 0 to 100" in letters[1].reason
+    with pytest.raises(TypeError, match="must be float, str or a pair"):
+        SharedModel(Recorder(), features={"n": "number"})
+
+
+def test_a_call_has_the_limit_of_a_message():
+    shared, long = SharedModel(Recorder()), "x" * 2**21
+    run(shared, [({"city": "Oslo"}, 0)] * 50)
+    for x, y in [({long: 1}, 0), ({"city": long}, 0), (long, 0), ({"city": "Oslo"}, long)]:
+        with pytest.raises(BadEvent, match="longer than 1,048,576 bytes"):
+            shared.learn(x, y)
 
 
 @pytest.mark.parametrize(

@@ -15,10 +15,10 @@ from streamsample.service import (
     SharedModel,
     SourceError,
     TooManyRejections,
-    line_reader,
     run,
 )
-from streamsample.service.events import MAX_BYTES, EventReader
+from streamsample.service.events import MAX_BYTES
+from streamsample.service.io import jsonl
 from tests.service.helpers import (
     Recorder,
     as_lines,
@@ -45,10 +45,10 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("block", [7, 100, line_reader.BLOCK])
+@pytest.mark.parametrize("block", [7, 100, jsonl.BLOCK])
 @pytest.mark.parametrize("form", FORMS)
 def test_ordinary_files_read_like_a_clean_one(form, block, file, checkpoint, monkeypatch):
-    monkeypatch.setattr(line_reader, "BLOCK", block)
+    monkeypatch.setattr(jsonl, "BLOCK", block)
     file.write_bytes(FORMS[form])
     for _ in range(2):
         result = run(Recorder(), JsonLines(file), checkpoint=checkpoint)
@@ -145,9 +145,15 @@ def test_follow_waits_for_whole_lines_and_through_a_rotation(file):
     assert job.result().rejected == 0
 
 
+def followed(file):
+    source = jsonl.LineSource(file, follow=True, allow_gaps=False)
+    source.open(None)
+    return source
+
+
 def test_follow_reads_what_was_written_just_before_a_rotation(file, monkeypatch):
     file.write_bytes(CLEAN)
-    reader = JsonLines(file, follow=True)._reader(None, EventReader("y"))
+    reader = followed(file)
 
     def rotate_as_the_end_is_reached(*_):
         monkeypatch.undo()
@@ -168,7 +174,7 @@ def test_a_renamed_log_is_read_for_as_long_as_it_is_written_to(file):
         return [line for _ in range(3) for line in reader.read(99).messages]
 
     with file.open("ab", buffering=0) as log:
-        reader = JsonLines(file, follow=True)._reader(None, EventReader("y"))
+        reader = followed(file)
         log.write(b"1\n")
         file.rename(file.with_suffix(".1"))
         assert lines() == [b"1\n"]
@@ -186,7 +192,7 @@ def test_a_renamed_log_is_read_for_as_long_as_it_is_written_to(file):
 @pytest.mark.parametrize("start_is_kept", [True, False])
 def test_a_followed_file_that_is_replaced_is_no_rotation(start_is_kept, file):
     file.write_bytes(b"1\n")
-    reader = JsonLines(file, follow=True)._reader(None, EventReader("y"))
+    reader = followed(file)
     reader.read(9)
     file.with_suffix(".new").write_bytes(b"1\n2\n" if start_is_kept else b"3\n2\n")
     file.with_suffix(".new").replace(file)

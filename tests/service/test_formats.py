@@ -1,5 +1,4 @@
 import hashlib
-import io
 import pickle
 import pickletools
 import shutil
@@ -9,12 +8,22 @@ import pytest
 
 from streamsample._utils.state import STORED_CLASSES
 from streamsample.service import Join, SharedModel, load, replace_model, run, scoring
-from streamsample.service.store.pickles import dump_models
+from streamsample.service.store.checkpoint import dumps
 from tests.service import frauds
-from tests.service.formats import FORMAT_1, FORMAT_2, MESSAGES, SAVED_AFTER, learn, state_in
+from tests.service.formats import (
+    FORMAT_1,
+    FORMAT_2,
+    FORMAT_3,
+    MESSAGES,
+    SAVED_AFTER,
+    learn,
+    state_in,
+)
 from tests.service.helpers import Recorder
 
-each_format = pytest.mark.parametrize("stored", [FORMAT_1, FORMAT_2], ids=lambda path: path.stem)
+each_format = pytest.mark.parametrize(
+    "stored", [FORMAT_1, FORMAT_2, FORMAT_3], ids=lambda path: path.stem
+)
 
 
 def texts_in(checkpoint):
@@ -25,31 +34,15 @@ def texts_in(checkpoint):
     return {argument for _, argument, _ in operations if isinstance(argument, str)}
 
 
-def test_the_newest_file_holds_every_stored_class():
-    assert STORED_CLASSES.keys() - texts_in(FORMAT_2) == set()
+def test_the_newest_file_holds_every_class_that_a_stream_model_stores():
+    names = {name for name in STORED_CLASSES if not name.startswith("batch.")}
+    assert names - texts_in(FORMAT_3) == set()
 
 
-def test_each_class_of_ours_in_a_file_has_a_lasting_name(file, checkpoint):
-    for path in (FORMAT_1, FORMAT_2):
-        assert [text for text in texts_in(path) if "streamsample" in text] == []
-    learn(SAVED_AFTER, file, checkpoint)
-    state, paths = pickle.loads(state_in(checkpoint)), set()
-
-    class Listing(pickle.Unpickler):
-        def find_class(self, module, name):
-            paths.add((module, name))
-            return super().find_class(module, name)
-
-    Listing(io.BytesIO(state["models"])).load()
-    assert {path for path in paths if "streamsample" in path[0]} == state["lasting_names"].keys()
-
-
-def test_a_class_may_move_after_a_save_of_this_release(file, checkpoint, monkeypatch):
-    sampler = type(learn(SAVED_AFTER, file, checkpoint).model.members[0])
-    moved = type("Moved", (sampler,), {"__module__": "elsewhere"})
-    monkeypatch.delattr(f"{sampler.__module__}.{sampler.__name__}")
-    monkeypatch.setitem(STORED_CLASSES, "random_under_sampler", moved)
-    assert type(load(checkpoint).model.members[0]) is moved
+@each_format
+def test_each_class_of_ours_in_a_file_has_a_lasting_name(stored):
+    paths = {text for text in texts_in(stored) if "streamsample" in text}
+    assert paths <= {"streamsample._utils.state"}
 
 
 @each_format
@@ -83,7 +76,7 @@ def test_a_run_goes_on_from_it_and_learns_each_event_once(stored, file, checkpoi
 
 def write_format_1(path, model, scorer, **join):
     state = {
-        "models": dump_models((model, scorer)),
+        "models": dumps((model, scorer)),
         "positions": {},
         "counters": {},
         "features": {"numeric": ["amount"], "others": []},

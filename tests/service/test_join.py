@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamsample.service import BadEvent, CheckpointError, Correction, Join, SharedModel, run
+from streamsample.service import BadEvent, CheckpointError, Correction, Join, SharedModel, load, run
 from streamsample.service.join import tables
 from tests.service.helpers import Recorder, event, fraud_model, joined, label
 
@@ -246,6 +246,38 @@ def test_age_by_the_wall_clock():
     assert shared.model.examples == [({"n": 0}, 0)]
 
 
+@pytest.fixture
+def wall_clock(monkeypatch):
+    now = [1.7e9]
+    monkeypatch.setattr("streamsample.service.join.clock.wall_clock", lambda: now[0])
+    return now
+
+
+def test_labels_that_came_while_the_service_was_down_count(wall_clock, checkpoint):
+    options = {"join": Join(timedelta(days=1), default_label=0), "checkpoint": checkpoint}
+    before = [*map(event, range(100))]
+    joined(before, **options)
+    wall_clock[0] += 2 * 86_400
+    backlog = [m for n in range(100) for m in (event(100 + n), label(n))[: 1 + (n % 2)]]
+    examples, counters = joined(before + backlog, **options)
+    assert (examples, counters.waiting) == ([(n, n % 2) for n in range(100)], 100)
+
+
+def test_a_source_that_never_runs_dry_does_not_stop_the_wall_clock(wall_clock, checkpoint):
+    def each_hour(numbers):
+        for n in numbers:
+            wall_clock[0] += 3_600
+            yield event(n)
+        raise ConnectionError
+
+    options = {"join": Join(timedelta(days=1), default_label=0), "checkpoint": checkpoint}
+    for numbers in (range(10), range(10, 110)):
+        with pytest.raises(ConnectionError):
+            joined(each_hour(numbers), **options)
+        wall_clock[0] += 2 * 86_400
+    assert load(checkpoint).counters.waiting == 25
+
+
 def test_ids_match_across_types_and_must_be_there():
     messages = [event(1), label("1"), event(2), label(2.0), {"n": 3}, label([4]), label(True)]
     examples, counters = joined(messages)
@@ -260,8 +292,19 @@ def test_an_event_that_brings_its_label_is_learned_once():
 @pytest.mark.parametrize("order", [1, -1])
 def test_other_fields_of_a_label_are_not_features(order, fields):
     pair = [event(1, y=None), label(1, **fields)][::order]
-    assert joined(pair)[0] == [(1, 1)]
-    assert joined(iter([event(0), label(0, 0), *pair]))[0] == [(0, 0), (1, 1)]
+    assert joined([event(0), label(0, 0), *pair])[0] == [(0, 0), (1, 1)]
+
+
+def test_a_label_with_a_new_id_and_few_of_the_features_is_named_and_waits():
+    def whole(n):
+        return event(n, b=0, c=0, d=0)
+
+    messages = [m for n in range(50) for m in (whole(n), label(n, n % 2))]
+    letters, odd = [], label(50, n=50, b=0, e=0)
+    examples, counters = joined([*messages, odd, whole(50)], dead_letters=letters.append)
+    assert [letter.event for letter in letters] == [odd]
+    assert "of the 4 usual features it has only {'n', 'b'}" in letters[0].reason
+    assert (examples[-1], counters.learned, counters.rejected) == ((50, 1), 51, 1)
 
 
 def test_nor_are_they_after_a_warm_up_or_long_after_the_event(checkpoint):

@@ -16,8 +16,8 @@ from streamsample.service import (
     loop,
     run,
 )
-from streamsample.service.kafka import merging
-from streamsample.service.kafka.messages import RATE_HEADER
+from streamsample.service.io.kafka import merge
+from streamsample.service.io.kafka.formats import RATE_HEADER
 from tests.service.brokers import group, learned, numbered
 from tests.service.helpers import Recorder, fraud_model, payments, wait_until
 
@@ -176,14 +176,14 @@ def test_a_full_producer_queue_is_waited_for(broker):
 
 
 def test_while_catching_up_no_event_is_defaulted_whose_label_is_unread(broker, monkeypatch):
-    held, hold = [], merging.MergingReader._hold
+    held, hold = [], merge.MergingSource._hold
 
     def watch(self, messages):
         hold(self, messages)
-        held.append(sum(map(len, self._lanes.values())))
+        held.append(sum(map(len, self._buffers.values())))
 
-    monkeypatch.setattr(merging.MergingReader, "_hold", watch)
-    monkeypatch.setattr(merging, "MOST_HELD", 8 * 1_000 * merging.OVERHEAD)
+    monkeypatch.setattr(merge.MergingSource, "_hold", watch)
+    monkeypatch.setattr(merge, "MOST_HELD", 8 * 1_000 * merge.OVERHEAD)
     events, labels, frauds = broker.topic(), broker.topic(), range(0, 12_000, 10)
     messages = [{"id": n, "n": n} for n in range(12_000)]
     broker.send(events, messages, timestamp=lambda n: 1 + 1_000 * n)
@@ -263,7 +263,7 @@ def test_a_client_error_while_merging_skips_no_message(broker, checkpoint, monke
     topic = broker.topic()
     broker.send(topic, [{"id": n, "n": n, "y": 0} for n in range(1_500)], partition=0)
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="cannot pause"):
-        patch.setattr(merging.MergingReader, "_throttle", fail_once_there_are_messages)
+        patch.setattr(merge.MergingSource, "_throttle", fail_once_there_are_messages)
         run(Recorder(), broker.kafka(topic), id="id", checkpoint=checkpoint)
     result = run(Recorder(), broker.kafka(topic), id="id", checkpoint=checkpoint)
     assert learned(result) == list(range(1_500))

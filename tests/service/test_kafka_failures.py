@@ -12,10 +12,10 @@ from confluent_kafka.admin import AdminClient
 
 from streamsample import StreamSampler
 from streamsample.service import DeliveryError, SourceError, load, relay, run
-from streamsample.service.kafka import settings as client_settings
-from streamsample.service.kafka import writer
-from streamsample.service.kafka.cluster import Cluster
-from streamsample.service.kafka.failures import may_pass
+from streamsample.service.io.kafka import client
+from streamsample.service.io.kafka import sink as kafka_sink
+from streamsample.service.io.kafka.client import may_pass
+from streamsample.service.io.kafka.consumer import Cluster
 from streamsample.service.store.checkpoint import Checkpoint
 from tests.service.brokers import Broker, group, learned, numbered
 from tests.service.helpers import HALF, Recorder, start, wait_until
@@ -170,8 +170,8 @@ def test_each_answer_of_a_broker_that_comes_and_goes_is_right_or_worth_a_retry(o
         cluster, failures = Cluster(source._settings()), 0
         while not done.is_set():
             try:
-                survey = cluster.survey([topic])
-                assert [*survey.starts.values(), *cluster.ends(survey.ends).values()] == (
+                metadata = cluster.metadata([topic])
+                assert [*metadata.starts.values(), *cluster.ends(metadata.ends).values()] == (
                     [0] * 4 + [10] * 4
                 )
             except KafkaException as exception:
@@ -189,7 +189,7 @@ def test_each_answer_of_a_broker_that_comes_and_goes_is_right_or_worth_a_retry(o
 
 
 def commit_to_a_broker_that_comes_and_goes(checkpoint):
-    client_settings.LONGEST_WAIT = 0.1  # so that some commits time out
+    client.LONGEST_WAIT = 0.1  # so that some commits time out
     broker, taken = Broker(), count()
     topic = broker.topic()
     broker.send(topic, numbered(range(100)), partition=0)
@@ -259,7 +259,7 @@ def test_the_first_score_of_a_partition_is_not_lost_when_it_is_retried(error, in
 def test_a_partition_that_was_long_idle_gets_one_score_first_again(own_mock, monkeypatch):
     """The mock never forgets a producer, so this looks at what has been confirmed."""
     clock, topic = [0], own_mock.topic()
-    monkeypatch.setattr(writer, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(kafka_sink, "monotonic", lambda: clock[0])
     sink = own_mock.kafka(topic, {"linger.ms": 10_000})
 
     def events():

@@ -24,7 +24,7 @@ from google.protobuf import (
 
 from streamsample import StreamSampler
 from streamsample.service import Join, Kafka, SourceError, load, relay, run
-from streamsample.service.kafka.protobuf import as_fields
+from streamsample.service.io.kafka.formats import as_fields
 from tests.service.brokers import group, learned, numbered
 from tests.service.helpers import HALF, Recorder, fraud_model, wait_until
 from tests.service.registry import Registry

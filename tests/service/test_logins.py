@@ -8,7 +8,7 @@ import pytest
 from confluent_kafka import KafkaError
 
 from streamsample.service import DeliveryError, Kafka, SourceError, run
-from streamsample.service.kafka.failures import is_shut_out
+from streamsample.service.io.kafka.client import is_shut_out
 from tests.service.brokers import group, numbered
 from tests.service.helpers import Recorder
 

@@ -1,5 +1,7 @@
+import importlib
 import logging
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -72,6 +74,46 @@ def test_an_iterable_resumes_if_it_is_the_same_and_is_new_events_if_not(checkpoi
     assert run(fraud_model(), EVENTS[300:], checkpoint=checkpoint).learned == 500
 
 
+def test_lists_that_happen_to_start_and_end_alike_are_all_learned(checkpoint):
+    rng = random.Random(0)
+    for _ in range(12):
+        rows = [{"a": rng.random() < 0.1, "b": rng.random() < 0.1, "y": 0} for _ in range(498)]
+        ends = [{"a": False, "b": False, "y": 0}]
+        result = run(Recorder(), ends + rows + ends, checkpoint=checkpoint)
+    assert result.learned == 6_000
+
+
+@pytest.mark.parametrize("name", [str, lambda name: name if name == "y" else ord(name)])
+def test_the_order_of_its_keys_does_not_make_a_list_another(name, checkpoint):
+    for order in (1, -1):
+        rows = [{name(key): event[key] for key in list(event)[::order]} for event in EVENTS]
+        assert run(Recorder(), rows, checkpoint=checkpoint).learned == 500
+
+
+def test_a_change_in_the_middle_of_what_was_read_is_noticed(checkpoint):
+    run(Recorder(), EVENTS, checkpoint=checkpoint)
+    with pytest.raises(SourceError, match="first 500 items are not the same"):
+        run(Recorder(), [*EVENTS[:250], EVENTS[0], *EVENTS[251:]], checkpoint=checkpoint)
+
+
+def test_a_generator_that_reuses_its_dict_loses_nothing_to_the_look_at_its_start(checkpoint):
+    def rows(events):
+        row = {}
+        for event in events:
+            row.update(event)
+            yield row
+
+    second = EVENTS[:5] + EVENTS[100:200]
+    for events in (EVENTS[:100], second):
+        result = run(Recorder(), rows(events), checkpoint=checkpoint)
+    assert [x | {"y": y} for x, y in result.model.examples] == EVENTS[:100] + second
+
+
+def test_what_parse_skips_is_counted():
+    counters = run(Recorder(), EVENTS, parse=lambda event: event if event["b"] else None).counters
+    assert counters.skipped == 500 - counters.learned == sum(not event["b"] for event in EVENTS)
+
+
 def test_a_source_that_fails_has_its_events_saved(checkpoint):
     def source():
         yield from EVENTS[:123]
@@ -140,8 +182,10 @@ def test_ctrl_c_in_mid_stream_loses_nothing_and_the_handlers_are_put_back(checkp
             signal.raise_signal(signal.SIGINT)
 
     handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
-    assert run(Recorder(), EVENTS, checkpoint=checkpoint, scores=interrupt).learned == 78
-    assert len(run(Recorder(), EVENTS, checkpoint=checkpoint).model.examples) == 500
+    result = run(Recorder(), iter(EVENTS), checkpoint=checkpoint, scores=interrupt)
+    assert (result.learned, result.stopped) == (78, True)
+    result = run(Recorder(), EVENTS, checkpoint=checkpoint)
+    assert (len(result.model.examples), result.stopped) == (500, False)
     assert [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)] == handlers
 
 
@@ -162,11 +206,29 @@ def test_wrong_arguments(model, options, message):
 
 
 def test_a_source_that_would_yield_names_is_refused():
-    import pandas as pd  # not at the top, since child processes import this module
+    import polars as pl  # not at the top, since child processes import this module
 
-    for source in (EVENTS[0], pd.DataFrame(EVENTS)):
+    for source in (EVENTS[0], pl.DataFrame(EVENTS).lazy()):
         with pytest.raises(TypeError, match="must yield events"):
             run(Recorder(), source)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_a_data_frame_gives_its_rows_but_for_the_empty_ones(library, checkpoint):
+    module = importlib.import_module(library)
+    rows = [*EVENTS[:9], dict.fromkeys(EVENTS[0]), *EVENTS[9:]]
+    frame = module.Table.from_pylist(rows) if library == "pyarrow" else module.DataFrame(rows)
+    for _ in range(2):
+        result = run(Recorder(), frame, checkpoint=checkpoint)
+    assert [x | {"y": y} for x, y in result.model.examples] == EVENTS
+    assert result.rejected == 0
+
+
+@pytest.mark.parametrize("name", ["events.csv", "events.Parquet"])
+def test_the_path_of_a_table_gets_one_refusal(name, tmp_path):
+    (tmp_path / name).write_text("a,y\n1,0\n")
+    with pytest.raises(SourceError, match="read it into a data frame"):
+        run(Recorder(), tmp_path / name)
 
 
 def test_the_service_needs_no_kafka_until_it_is_used():

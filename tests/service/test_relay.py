@@ -14,8 +14,8 @@ from streamsample.service import (
     relay,
     run,
 )
-from streamsample.service.kafka.group import Membership
-from streamsample.service.kafka.messages import RATE_HEADER
+from streamsample.service.io.kafka.formats import RATE_HEADER
+from streamsample.service.io.kafka.group import Membership
 from tests.service.brokers import group
 from tests.service.helpers import (
     HALF,

@@ -1,6 +1,8 @@
 import asyncio
+import copy
 import math
 import os
+import pickle
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -147,6 +149,12 @@ def test_a_waiting_event_and_a_snapshot_are_copies():
     assert (before.examples, shared.model.examples) == ([], [({"a": 1}, 0)])
 
 
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_a_shared_model_says_why_it_cannot_be_copied(duplicate):
+    with pytest.raises(TypeError, match=r"cannot be copied or pickled.*snapshot"):
+        duplicate(SharedModel(Recorder()))
+
+
 def test_a_converted_model_without_probabilities_decides():
     from river import compat  # not at the top, since child processes import this module
     from sklearn.linear_model import SGDClassifier
@@ -188,7 +196,7 @@ def use_after_a_fork(checkpoint):
     with SharedModel(fraud_model(), checkpoint) as shared:
         shared.predict({"a": 1}, id=1)
         shared.save()
-        copy = load(checkpoint)
+        loaded = load(checkpoint)
         if child := os.fork():
             assert os.waitpid(child, 0)[1] == 0
             shared.label(1, 1)
@@ -197,7 +205,7 @@ def use_after_a_fork(checkpoint):
             for call in (lambda: shared.predict({"a": 1}), shared.save, shared.close):
                 with pytest.raises(CheckpointError, match="after a fork"):
                     call()
-            copy.predict({"a": 1})
+            loaded.predict({"a": 1})
             os._exit(0)
         finally:
             os._exit(1)

@@ -1,3 +1,4 @@
+import random
 import time
 from datetime import UTC, date, datetime, timedelta
 
@@ -6,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamsample.service import BadEvent, Join, SharedModel, run
+from streamsample.service import BadEvent, Join, SharedModel, TooManyRejections, run
 from streamsample.service.times import seconds
 from tests.service.helpers import Recorder, event, joined, label
 
@@ -22,6 +23,9 @@ HOUR = {"time": "at", "join": Join(timedelta(hours=1), default_label=0)}
         *("2024-03-01", "2024/03/01", "2024/3/1", "20240301", "1 March 2024", "Mar 1, 2024"),
         *("2024-03-01T01:00:00+01:00", "2024/03/01 00:00:00", " 2024-03-01 00:00:00 UTC"),
         *("Fri, 01 Mar 2024 00:00:00 GMT", "Thu, 29 Feb 2024 19:00:00 -0500"),
+        *("2024-03-01 03:00:00 UTC+03:00", "2024-03-01 03:00 GMT+3", "2024-03-01 05:30 UTC+0530"),
+        "Thu Feb 29 2024 19:00:00 GMT-0500 (EST)",
+        "Thu Feb 29 2024 19:00:00 GMT-0500 (Eastern Standard Time)",
         *(date(2024, 3, 1), datetime(2024, 3, 1), datetime(2024, 3, 1, tzinfo=UTC)),
         *(np.datetime64("2024-03-01", "ns"), np.int64(MARCH)),
     ],
@@ -35,6 +39,9 @@ def test_spellings_of_a_time(spelling):
     ("spelling", "cause"),
     [
         ("01/03/2024", "either way round"),
+        ("Fri 01/03/2024", "either way round"),
+        ("10:00 01/03/2024", "either way round"),
+        ("01 03 2024 10 00", "cannot be read"),
         ("1.3.24 10:00", "either way round"),
         ("March 2024", "needs a year, a month and a day"),
         ("10:30", "needs a year"),
@@ -49,12 +56,12 @@ def test_a_time_that_is_unclear_is_refused_with_the_cause(spelling, cause):
         seconds(spelling)
 
 
-def test_digits_of_a_date_are_refused_unless_the_stream_has_counted_up_to_them():
+@pytest.mark.parametrize("number", [20240101, 45352, 45352.75])
+def test_a_number_like_a_date_is_refused_unless_the_stream_has_counted_up_to_it(number):
     letters = []
-    joined([event(0, at=20240101)], **HOUR, dead_letters=letters.append)
+    joined([event(0, at=number)], **HOUR, dead_letters=letters.append)
     assert "could be a date" in letters[0].reason
-    counting = [event(n, at=20_240_000 + n) for n in range(200)]
-    assert joined(counting, **HOUR)[1].rejected == 0
+    assert joined([event(0, at=5), event(1, at=number)], **HOUR)[1].rejected == 0
 
 
 def test_an_event_needs_its_time():
@@ -84,7 +91,9 @@ def test_age_by_the_events_own_time(start):
 def test_one_time_that_is_ahead_neither_stops_nor_races_the_clock(index, ahead):
     messages = list(each_minute(range(300)))
     messages[index]["at"] = messages[index]["at"] + ahead if ahead else time.time()
-    assert joined(messages, **HOUR)[0] == truth(239)
+    examples, _ = joined(messages, **HOUR)
+    assert examples == truth(len(examples))
+    assert 229 <= len(examples) <= 239  # that event is given the time of the tenth after it
 
 
 @given(st.integers(1, 250))
@@ -104,14 +113,43 @@ def test_a_clock_that_the_wall_clock_has_set_goes_back_for_a_backfill(calls, cap
     assert "goes back" in caplog.text
 
 
-def test_and_so_does_one_that_several_wrong_times_have_moved():
+@pytest.mark.parametrize("count", [3, 9])
+def test_a_few_times_of_today_in_a_backfill_are_harmless(count):
     messages = list(each_minute(range(400)))
-    for message in messages[100:103]:
+    for message in [m for m in messages if "n" in m][100 : 100 + count]:
+        message["at"] = time.time()
+    assert joined(messages, **HOUR)[0] == truth(339)
+
+
+@pytest.mark.parametrize("ahead", [lambda rng: 8 * 3_600, lambda rng: rng.uniform(1e4, 1e7)])
+def test_labels_count_though_a_tenth_of_the_times_are_ahead(ahead):
+    rng = random.Random(0)
+    messages = [
+        m | {"at": m["at"] + ahead(rng) * (rng.random() < 0.1)} for m in each_minute(range(5_000))
+    ]
+    examples, _ = joined(messages, **HOUR)
+    assert len(examples) > 4_900
+    assert examples == truth(len(examples))
+
+
+def test_a_clock_that_many_wrong_times_have_moved_goes_back():
+    messages = list(each_minute(range(400)))
+    for message in messages[100:115]:
         message["at"] += 10**7
-    assert joined(messages, **HOUR)[0][120:] == truth(339)[120:]
+    assert joined(messages, **HOUR)[0][130:] == truth(339)[130:]
 
 
-def test_but_not_for_some_old_events_in_a_live_stream():
+@pytest.mark.parametrize("count", [400, 4_000])
+@pytest.mark.parametrize("default", [0, None])
+def test_all_the_events_and_then_all_their_labels_are_refused(count, default, checkpoint):
+    messages = sorted(each_minute(range(count)), key=lambda message: "y" in message)
+    join = Join(timedelta(hours=1), default_label=default)
+    with pytest.raises(TooManyRejections, match="Sort the events and the labels together"):
+        joined(messages, time="at", join=join, checkpoint=checkpoint)
+    assert not checkpoint.exists()
+
+
+def test_the_clock_does_not_go_back_for_some_old_events_in_a_live_stream():
     live, old = list(each_minute(range(300))), each_minute(range(-100, -50), MARCH - 10**7)
     examples, _ = joined([*live[:200], *old, *live[200:]], **HOUR)
     assert [(n, y) for n, y in examples if n >= 0] == truth(239)
@@ -119,7 +157,7 @@ def test_but_not_for_some_old_events_in_a_live_stream():
 
 def test_a_real_pause_moves_the_clock_and_the_events_after_it_wait_in_full():
     later = list(each_minute(range(100, 200), MARCH + 10**7))
-    assert len(joined([*each_minute(range(100)), *later[:3]], **HOUR)[0]) == 100
+    assert len(joined([*each_minute(range(100)), *later[:10]], **HOUR)[0]) == 100
     assert joined([*each_minute(range(100)), *later], **HOUR)[0][100:] == truth(139)[100:]
 
 

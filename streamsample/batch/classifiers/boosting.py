@@ -145,7 +145,7 @@ class ResampledBoosting(Ensemble):
     def _shares(self, X: Any) -> np.ndarray:
         rows = self._rows(X)
         votes = zip(self.estimators_, self.estimator_weights_, strict=True)
-        total = sum(
+        total: Any = sum(
             vote * (member.predict(rows.X, **rows.options)[:, None] == self.classes_)
             for member, vote in votes
         )

@@ -1,1 +1,1 @@
-"""Keeps values that would break a model away from it. Start reading at `checks`."""
+"""Keeps values that would harm a model away from it. Start reading at `checks`."""

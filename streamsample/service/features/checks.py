@@ -1,130 +1,127 @@
-"""Cleans an event's features, or refuses them and remembers nothing."""
+"""Cleans an event's features, or refuses them and remembers nothing.
+
+Most events are like a recent one, with its names and types, and with no new extreme. msgspec sees
+that three times as fast as a loop would, and they pass as they are.
+"""
 
 from __future__ import annotations
 
 import logging
-from collections import Counter
-from itertools import chain
-from operator import attrgetter
-from typing import Any
+from array import array
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from functools import partial
+from operator import attrgetter, itemgetter
+from typing import Annotated, Any, NamedTuple
 
-from msgspec import ValidationError, convert
+from msgspec import Meta, ValidationError, convert, defstruct
 
-from streamsample.core.labels import is_missing
 from streamsample.service.errors import BadEvent
-from streamsample.service.features.kinds import (
+from streamsample.service.events import MAX_BYTES, check_size
+from streamsample.service.features.names import Names
+from streamsample.service.features.outliers import Range
+from streamsample.service.features.types import (
+    NUMBER,
+    TEXT,
+    Declared,
     DryRun,
     Features,
-    as_number,
+    Types,
     kind_of,
-    needing_numbers,
-    not_a_number,
 )
-from streamsample.service.features.names import Names, usual_names
-from streamsample.service.features.ranges import LARGEST, SETTLED_AFTER, Range
-from streamsample.service.features.shape import Shape, shape_of
-from streamsample.service.records import Counters
 
 log = logging.getLogger("streamsample.service")
 
+LARGEST = 1e100  # a scaler squares its input, and infinity would stay in it for good
 RESHAPE_EVERY = 128  # events that are not of the shape; making one costs as much as 30 of them
 
+_NONE_USUAL = (1, 0)
 _fields_of = attrgetter(*Range.__match_args__)  # dataclasses.astuple copies, which is slow
 
 
+class Shape(NamedTuple):
+    """An event is usual if it converts to `struct`, once `prepare`, if any, has been applied."""
+
+    struct: Any
+    prepare: Callable[[Any], Any] | None = None
+
+
 class FeatureChecks:
+    """Events that are only scored set what is expected just until the first that is learned."""
+
     def __init__(
-        self, dry_run: DryRun, max_features: int, counters: Counters, state: dict[str, Any]
+        self,
+        declared: Declared | None,
+        max_features: int,
+        dry_run: DryRun,
+        clips: bool,
+        state: Mapping[str, Any],
+        counts: Mapping[str, int],
     ) -> None:
-        self._dry_run = dry_run
-        self.max_features = max_features
-        self._counters = counters
-        self._is_provisional: bool = state.get("is_provisional", True)
-        self.names = Names(max_features, counters, **state.get("names", {}))
+        self.names = Names(max_features, state.get("names", {}), counts)
+        self.n_clipped = counts.get("clipped", 0)
+        self._types = Types(declared, state.get("types", {}))
         self._ranges = {name: Range(*fields) for name, fields in state.get("ranges", ())}
-        self._taken: set[tuple[Any, str]] = set(state.get("taken", ()))  # by name and kind
-        self._converted: set[Any] = set(state.get("converted", ()))  # the model needs a number
+        self._n_events: int = state.get("n_events", 0)  # to be learned
+        self._is_provisional: bool = state.get("is_provisional", True)
+        self._dry_run = dry_run
+        self._clips = clips
         self._takes_texts = False
-        self._clipped: set[Any] = set()  # and logged, in this run
+        self._logged: set[Any] = set()  # features that were clipped in this run
+        self._usual = {name: self._usual_values(name) for name in self._types.fixed}
         self._shape: Shape | None = None
-        self._shape_to_learn: Shape | None = None
-        self._until_reshape = SETTLED_AFTER + 1
+        self._until_reshape = 0
 
     def state(self) -> dict[str, Any]:
         return {
-            "is_provisional": self._is_provisional,
             "names": self.names.state(),
-            "ranges": [(name, _fields_of(bounds)) for name, bounds in self._ranges.items()],
-            "taken": list(self._taken),
-            "converted": list(self._converted),
+            "types": self._types.state(),
+            "ranges": [(name, _fields_of(values)) for name, values in self._ranges.items()],
+            "n_events": self._n_events,
+            "is_provisional": self._is_provisional,
         }
 
     def check(self, x: Any, to_learn: bool) -> tuple[Any, Any]:
-        """The features to score, and those to learn. They differ only if a value is wild.
-
-        Events that are only scored set what is expected just until the first one `to_learn`.
-        """
-        if shape := self._shape_to_learn if to_learn else self._shape:
+        """The features to score, and those to learn. They differ only by outliers."""
+        if to_learn and self._is_provisional:
+            self._start_learning()
+        if self._shape:
+            struct, prepare = self._shape
             try:
-                convert(shape.prepare(x) if shape.prepare else x, shape.types)
+                convert(prepare(x) if prepare else x, struct)
+                self._n_events += to_learn
                 return x, x
             except (ValidationError, LookupError, TypeError, OverflowError):
                 pass
-        return self._check_each(x, to_learn)
-
-    def are_usual(self, events: list[Any]) -> bool:
-        """Whether `check` would pass all of these events as they are, to be learned."""
-        shape = self._shape_to_learn
-        if shape is None or shape.prepare:
-            return False
-        try:
-            convert(events, list[shape.types])  # type: ignore[name-defined]
-        except ValidationError:
-            return False
-        return True
-
-    def _check_each(self, x: Any, to_learn: bool) -> tuple[Any, Any]:
         if isinstance(x, str):
             self._check_text(x)
             return x, x
-
-        if to_learn and self._is_provisional:
-            self._start_learning()
         remember = to_learn or self._is_provisional
         self.names.check(x, remember)
-        cleaned, numbers = self._clean(x)
-        is_complete = self.names.note(cleaned, remember)
-        tamed = self._tame(cleaned, numbers) if to_learn and numbers else cleaned
-        if self._is_provisional:
-            self._ranges |= {name: Range(floor=-LARGEST, ceiling=LARGEST) for name in numbers}
-        self._until_reshape -= 1
-        if self._until_reshape <= 0 and x and tamed is x and is_complete:
-            self._shape = shape_of(x, self._ranges)
-            self._shape_to_learn = None if self._is_provisional else self._shape
-            self._until_reshape = RESHAPE_EVERY
-        return cleaned, tamed
+        cleaned, news = self._clean(x)
 
-    def preview(self, events: list[Features]) -> None:
-        """Start from what is typical of the first events, if none has been taken yet."""
-        if not (self._is_provisional and events):
-            return
-        self._start_learning()
-        self.names.usual = usual_names(Counter(chain.from_iterable(events)), len(events))
-        for name in self.names.usual:
-            numbers = [x[name] for x in events if type(x.get(name)) in (float, int)]
-            magnitudes = sorted((v for v in numbers if 0 < abs(v) <= LARGEST), key=abs)
-            if len(magnitudes) > 2:
-                self._ranges[name] = Range()
-                self._ranges[name].tame(magnitudes[len(magnitudes) // 2], 0)
+        self._n_events += to_learn
+        is_usual = self.names.note(cleaned, remember)
+        outliers = self._remember(news, x) if remember and news else None
+        self._until_reshape -= 1
+        if self._until_reshape <= 0 and is_usual and x and cleaned is x and not news:
+            self._shape = self._shape_of(x) or self._shape
+            self._until_reshape = RESHAPE_EVERY
+        if outliers and to_learn and self._clips:
+            return cleaned, self._clipped(cleaned, outliers)
+        return cleaned, cleaned
 
     def _start_learning(self) -> None:
         self._is_provisional = False
-        self.names = Names(self.max_features, self._counters)
+        self.names.forget()
+        self._types.forget()
         self._ranges = {}
+        self._usual = {}
         self._shape = None
-        self._until_reshape = SETTLED_AFTER + 1
+        self._until_reshape = 0
 
     def _check_text(self, text: str) -> None:
+        check_size(len(text))
         if not self._takes_texts:
             try:
                 self._dry_run(text)
@@ -132,64 +129,126 @@ class FeatureChecks:
                 raise BadEvent(f"the model needs features, not a text: {error!r:.200}") from error
             self._takes_texts = True
 
-    def _clean(self, x: Features) -> tuple[Features, list[Any]]:
-        """The features without the missing ones, and the names of the numbers that are news."""
-        ranges = self._ranges
-        changed: Features = {}
-        numbers = []
-        new_kinds = {}
-        for name, value in x.items():
-            bounds = ranges.get(name)
-            if type(value) in (float, int) and bounds and bounds.floor <= value <= bounds.ceiling:
+    def _clean(self, x: Features) -> tuple[Features, Features]:
+        """The features in their types and without the missing ones, and those that are news."""
+        types = self._types
+        news = {}
+        changes = {}
+        untried = []
+        size = 0
+        for name, came_as in x.items():
+            low, high = self._usual.get(name, _NONE_USUAL)
+            if type(came_as) in (float, int) and low <= came_as <= high:
                 continue
-            if name in self._converted:
-                value = changed[name] = as_number(value)
-            kind = "number" if type(value) in (float, int) else kind_of(name, value)
-            if is_missing(value):
-                changed[name] = None
-            elif kind == "number":
-                if not abs(value if isinstance(value, int) else float(value)) <= LARGEST:
-                    raise BadEvent(f"feature {name!r:.80} is infinite or beyond {LARGEST:g}")
-                numbers.append(name)
-            elif name in self._converted:
-                raise not_a_number(name, value)
-            elif (name, kind) not in self._taken:
-                new_kinds[name] = kind
-        if changed:
-            x = {name: value for name, value in (x | changed).items() if value is not None}
-        if new_kinds:
-            return self._try_on_model(x, new_kinds)
-        return x, numbers
+            size += len(name) if isinstance(name, str) else 0
+            size += len(came_as) if isinstance(came_as, str) else 0
+            check_size(size)
+            if isinstance(came_as, Collection) and not isinstance(came_as, str):
+                raise BadEvent(f"feature {name!r:.80} is nested; parse can flatten it")
+            value = types.read(name, came_as)
+            if value is None or value is not came_as:
+                changes[name] = value
+            kind = kind_of(value)
+            if kind == NUMBER:
+                self._check_number(name, value)
+            if kind and types.is_untried(name, kind):
+                untried.append(name)
+            is_flag = type(value) is bool
+            is_new_number = kind == NUMBER and not is_flag and not low <= value <= high
+            if is_new_number or (kind and name not in types.fixed):
+                news[name] = value
+        x = _changed(x, changes) if changes else x
+        if untried:
+            ranges = {name: self._ranges[name] for name in untried if name in self._ranges}
+            earlier = {name: r.low for name, r in ranges.items() if r.low <= r.high}
+            numbers = types.try_on_model(x, untried, earlier, self._dry_run)
+            for name, number in numbers.items():
+                self._check_number(name, number)
+            return x | numbers, news | numbers
+        return x, news
 
-    def _try_on_model(self, x: Features, new_kinds: dict[Any, str]) -> tuple[Features, list[Any]]:
-        learned = {} if self._is_provisional else self._ranges
-        earlier = {name: learned[name].low for name in new_kinds if name in learned}
-        converted = set(needing_numbers(x, new_kinds, earlier, self._dry_run))
-        self._converted |= converted
-        self._taken |= {(name, kind) for name, kind in new_kinds.items() if name not in converted}
-        return self._clean(x)
+    def _check_number(self, name: Any, value: Any) -> None:
+        if not abs(value if isinstance(value, int) else float(value)) <= LARGEST:
+            raise BadEvent(f"feature {name!r:.80} is infinite or beyond {LARGEST:g}")
+        low, high = self._types.limits.get(name, (value, value))
+        if not low <= value <= high:
+            raise BadEvent(f"feature {name!r:.80} is {value!r}, not from {low!r} to {high!r}")
 
-    def _tame(self, x: Features, numbers: list[Any]) -> Features:
-        # Close enough to the number of events so far, which the quick check does not count.
-        event_number = self._counters.learned + self._counters.waiting
-        tamed = {}
-        for name in numbers:
-            bounds = self._ranges.get(name) or self._ranges.setdefault(name, Range())
-            value = x[name] if type(x[name]) is int else float(x[name])
-            if type(x[name]) is bool or bounds.floor <= value <= bounds.ceiling:
-                continue
-            if (safe := bounds.tame(value, event_number)) != value:
-                tamed[name] = safe
-        if not tamed:
-            return x
-        self._counters.clipped += 1
-        for name in tamed.keys() - self._clipped:
-            self._clipped.add(name)
+    def _remember(self, news: Features, came_as: Features) -> Features:
+        """Count the types, extend the ranges, and return what to learn in the outliers' place."""
+        outliers = {}
+        for name, value in news.items():
+            kind = kind_of(value)
+            assert kind
+            self._types.count(name, kind, came_as[name])
+            if kind == NUMBER and type(value) is not bool and name not in self._types.limits:
+                number = value if type(value) is int else float(value)
+                values = self._ranges.get(name) or self._ranges.setdefault(name, Range())
+                if (nearest := values.clip(number, self._n_events)) != number:
+                    outliers[name] = nearest
+            self._usual[name] = self._usual_values(name)
+        return outliers
+
+    def _clipped(self, x: Features, outliers: Features) -> Features:
+        clipped = _changed(x, outliers)
+        if len(clipped) < len(x):
+            try:
+                self._dry_run(x, clipped)
+            except Exception:  # the model cannot do without a feature
+                return x
+        self.n_clipped += 1
+        for name in outliers.keys() - self._logged:
+            self._logged.add(name)
             log.warning(
-                "Feature %.80r is %r, far out of range, so %r is learned. "
-                "The counter `clipped` counts all such events",
-                name,
-                x[name],
-                tamed[name],
+                "Feature %.80r is %r, far out of range, so %s is learned in its place. The counter "
+                "`clipped` counts all such events, and limits in `features` turn this off",
+                *(name, x[name], clipped.get(name, "no value")),
             )
-        return x | tamed
+        return clipped
+
+    def _usual_values(self, name: Any) -> tuple[float, float]:
+        """The numbers that need no closer look."""
+        if self._types.fixed.get(name) != NUMBER:
+            return _NONE_USUAL
+        if name in self._types.limits or not self._clips:
+            low, high = self._types.limits.get(name, (-LARGEST, LARGEST))
+            return max(low, -LARGEST), min(high, LARGEST)
+        return self._ranges[name].usual if name in self._ranges else _NONE_USUAL
+
+    def _shape_of(self, x: Features) -> Shape | None:
+        """Of an event that has brought no news."""
+        types = [self._type_of(name, value, MAX_BYTES // (2 * len(x))) for name, value in x.items()]
+        if None in types:
+            return None
+        if all(type(n) is str and type(v) in (bool, float, int, str) for n, v in x.items()):
+            names = {f"value_{index}": name for index, name in enumerate(x)}
+            with suppress(ValueError):  # msgspec takes no name with a quote or a backslash
+                return Shape(_struct(types, rename=names))
+        if len(x) < 2 or any(isinstance(value, str | bool) for value in x.values()):
+            return None
+        # msgspec refuses numpy's numbers, and names that are not text.
+        return Shape(_struct(types, array_like=True), partial(_as_floats, itemgetter(*x), len(x)))
+
+    def _type_of(self, name: Any, value: Any, longest: int) -> Any:
+        kind = self._types.fixed.get(name)
+        if kind == TEXT and isinstance(value, str):
+            return Annotated[str, Meta(max_length=longest)]
+        if kind != NUMBER or isinstance(value, str) or kind_of(value) != NUMBER:
+            return None
+        if type(value) is bool:
+            return bool
+        low, high = self._usual[name]
+        return Annotated[float, Meta(ge=float(low), le=float(high))]
+
+
+def _changed(x: Features, changes: Features) -> Features:
+    return {name: value for name, value in (x | changes).items() if value is not None}
+
+
+def _struct(types: list[Any], **options: Any) -> Any:
+    fields = [(f"value_{index}", kind) for index, kind in enumerate(types)]
+    return defstruct("Shape", fields, forbid_unknown_fields=True, gc=False, **options)
+
+
+def _as_floats(values: Callable[[Any], Any], size: int, x: Any) -> list[float]:
+    return array("d", values(x)).tolist() if len(x) == size else []

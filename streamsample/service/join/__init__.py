@@ -1,4 +1,4 @@
-"""Pairs events with labels that come at another time. Start reading at `room`."""
+"""Pairs events with labels that come at another time. Start reading at `state`."""
 
 from streamsample.service.join.settings import Join
 

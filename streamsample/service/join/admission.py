@@ -13,7 +13,7 @@ from __future__ import annotations
 import logging
 from dataclasses import dataclass
 
-from streamsample.service.records import Counters
+from streamsample.service.join.tables import Row
 
 log = logging.getLogger("streamsample.service")
 
@@ -21,7 +21,6 @@ log = logging.getLogger("streamsample.service")
 @dataclass(slots=True)
 class Admission:
     max_size: int | None
-    counters: Counters
     labels: int = 0  # that wait for their events
     arrivals: int = 0  # of events
     departed: int = 0  # the number in `arrivals` of the newest event that has left
@@ -30,27 +29,30 @@ class Admission:
     def state(self) -> dict[str, int]:
         return {"labels": self.labels, "arrivals": self.arrivals, "departed": self.departed}
 
-    @property
-    def is_full(self) -> bool:
-        return self.max_size is not None and self.counters.waiting - self.labels >= self.max_size
+    def is_full(self, n_waiting: int) -> bool:
+        return self.max_size is not None and n_waiting - self.labels >= self.max_size
 
-    def admits(self, key: int, is_event: bool) -> bool:
+    def admits(self, key: int, is_event: bool, n_waiting: int) -> bool:
         """Count an arrival, and say whether it may wait."""
         self.arrivals += is_event
-        if self.max_size is not None and not self._has_room(key, is_event, self.max_size):
-            self.count_overflow()
+        if self.max_size is not None and not self._has_room(key, is_event, n_waiting):
+            if not self.has_warned:
+                self.has_warned = True
+                log.warning("The join is full, and keeps a sample of the events; see max_size")
             return False
         self.labels += not is_event
         return True
 
-    def _has_room(self, key: int, is_event: bool, max_size: int) -> bool:
+    def _has_room(self, key: int, is_event: bool, n_waiting: int) -> bool:
+        assert self.max_size
         if not is_event:
-            return self.labels < max_size
+            return self.labels < self.max_size
         coin = key % 2**32 / 2**32  # the key is a hash, so a rerun decides alike
-        return not self.is_full and coin * (self.arrivals - self.departed) < max_size
+        demand = self.arrivals - self.departed
+        return not self.is_full(n_waiting) and coin * demand < self.max_size
 
-    def count_overflow(self) -> None:
-        self.counters.overflowed += 1
-        if not self.has_warned:
-            self.has_warned = True
-            log.warning("The join is full, so it keeps a sample of the events; see Join's max_size")
+    def depart(self, row: Row) -> None:
+        if row.body is None:
+            self.labels -= 1
+        elif row.arrival >= self.departed:
+            self.departed = row.arrival + 1

@@ -1,101 +1,111 @@
-"""The join's time, which follows the messages' timestamps but takes no leap on the word of one.
+"""The join's time. Events move it, and no few of them can move it far:
 
-A timestamp within `USUAL_STEPS` mean steps of the clock is believed. One further ahead is in
-doubt until two more agree, and the clock then moves to the median of the three. A believed
-timestamp ends all doubt, and one that is far behind says nothing. So a wrong timestamp costs at
-most about `USUAL_STEPS` messages' worth of time, and a real pause counts from the third message.
+    now = max(now, min(stamp, earliest + 9 * shortest gap + max_age / 100))
 
-If the clock has got more than `max_age` ahead all the same, as by the wall clock before a backfill,
-it goes back once more events in a row speak against it than have spoken for it.
+where the earliest stamp and the shortest gap are among the last ten. So it keeps up with a steady
+stream, but takes a leap only once ten events in a row have. If it has got over `max_age` ahead all
+the same, it goes back once more events in a row are that far behind than have agreed with it, and
+more than ten.
+
+Without stamps it is the wall clock. After a restart, labels may have been waiting in the source,
+so it goes on from where it stopped, at double speed, until the source has been read to its end.
 """
 
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Mapping
+from itertools import pairwise
 from math import inf
 from time import time as wall_clock
+from typing import Any
 
-from streamsample.service.errors import BadEvent
-from streamsample.service.times import UNDATED, looks_like_a_date
+from streamsample.service.times import UNDATED
 
 log = logging.getLogger("streamsample.service")
 
-USUAL_STEPS = 10
-WITNESSES = 3
-LEAST_DISSENT = 10  # events
-MOST_DISSENT = 10_000  # a clock with more support is right, and old events are being replayed
+RECENT = 10  # events. With a tenth of the stamps wrong, all of these are once in 10^10 events
+SLACK = 0.01  # of `max_age`
+LONG_BEHIND = 10_000  # events in a row, which are worth a warning
 
 
-@dataclass(slots=True)
 class Clock:
-    now: float = -inf
-    travelled: float = 0.0  # over `steps` believed timestamps
-    steps: int = 0
-    doubted: list[float] = field(default_factory=list)
-    has_timestamps: bool = False
-    support: int = 0  # believed times since it started, or leapt by over `max_age`
-    dissent: int = 0  # events in a row that are that far behind
+    def __init__(self, max_age: float, state: Mapping[str, Any]) -> None:
+        self.now: float = state.get("now", -inf)
+        self.n_events: int = state.get("n_events", 0)
+        self.has_stamps: bool = state.get("has_stamps", False)
+        self._max_age = max_age
+        self._recent: deque[float] = deque(state.get("recent", ()), RECENT)
+        self._n_agreed: int = state.get("n_agreed", 0)  # since it started, or leapt by `max_age`
+        self._n_behind: int = state.get("n_behind", 0)
+        self._caught_up_at = -inf  # by the wall clock
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "now": self.now,
+            "n_events": self.n_events,
+            "has_stamps": self.has_stamps,
+            "recent": list(self._recent),
+            "n_agreed": self._n_agreed,
+            "n_behind": self._n_behind,
+        }
 
     @property
-    def is_sure(self) -> bool:
-        return not self.doubted and self.now > -inf
+    def is_catching_up(self) -> bool:
+        return self._caught_up_at > -inf and not self.has_stamps
 
-    def check(self, stamp: float) -> None:
-        """Refuse 20240101, unless the stream counts seconds from 0 and has come that far."""
-        if looks_like_a_date(stamp) and not stamp / 2 < self.now < stamp * 2:
-            raise BadEvent(
-                f"time {stamp:.0f} could be a date or seconds since 1970; "
-                "write a date as text, such as '2024-01-01'"
-            )
+    def count(self, is_event: bool) -> float:
+        """For a join whose ages are numbers of events."""
+        self.now += is_event
+        return self.now
 
-    def tick(self, stamp: float | None, max_age: float) -> float:
-        """Take in a message's timestamp, or None for the wall clock. Return the message's time."""
+    def tick(self, stamp: float | None, is_event: bool) -> float:
+        """Take in a message's stamp, or None for the wall clock, and return the message's time."""
+        self.n_events += is_event
         if stamp is None:
             stamp = wall_clock()
-            if not self.has_timestamps:
-                self.now = max(self.now, stamp)
-                self.support += 1
-                return self.now
+            if not self.has_stamps:
+                self.now = max(self.now, stamp - max(self._caught_up_at - stamp, 0.0))
+                self._n_agreed += is_event
+                return max(stamp, self.now)
         elif stamp == UNDATED:
-            return self.now if self.now > -inf else wall_clock()
-        self.has_timestamps = True
-        tolerance = min(USUAL_STEPS * self.travelled / (self.steps + 1), max_age)
-        if stamp > self.now + tolerance:
-            self._doubt(stamp, max_age)
-        elif stamp >= self.now - tolerance:
-            self._believe(stamp, max_age)
+            stamp = self.now if self.now > -inf else wall_clock()
+        elif is_event:
+            self.has_stamps = True
+        if is_event and self.has_stamps:
+            self._follow(stamp)
         return max(stamp, self.now)
 
-    def goes_back_for(self, stamp: float | None, max_age: float) -> bool:
-        """Take in an event's timestamp after `tick`, and say whether the clock has gone back."""
-        if stamp is None or not UNDATED < stamp < self.now - max_age:
-            self.dissent = 0
-            return False
-        self.dissent += 1
-        if self.dissent == MOST_DISSENT:
+    def _follow(self, stamp: float) -> None:
+        self._recent.append(stamp)
+        if stamp >= self.now - self._max_age:
+            reach = self._reach(stamp)
+            self._n_agreed = 1 if reach > self.now + self._max_age else self._n_agreed + 1
+            self._n_behind = 0
+            self.now = max(self.now, reach)
+            return
+        self._n_behind += 1
+        if self._n_behind == LONG_BEHIND:
             log.warning("Events are over max_age behind the join's clock, and wait until it moves")
-        if not max(self.support, LEAST_DISSENT) < self.dissent < MOST_DISSENT:
-            return False
-        log.warning("The join's clock was %.0f seconds ahead, and goes back", self.now - stamp)
-        self.now = stamp
-        self.doubted.clear()
-        self.support = self.dissent
-        self.dissent = 0
-        return True
-
-    def _doubt(self, stamp: float, max_age: float) -> None:
-        self.doubted.append(stamp)
-        if len(self.doubted) == WITNESSES:
-            _, median, latest = sorted(self.doubted)
-            self._believe(median, max_age)
-            self.tick(latest, max_age)
-
-    def _believe(self, stamp: float, max_age: float) -> None:
-        self.doubted.clear()
-        self.steps += 1
-        self.support = 1 if stamp > self.now + max_age else self.support + 1
-        if stamp > self.now:
-            if self.now > -inf:
-                self.travelled += min(stamp - self.now, max_age)  # a pause is no usual step
+        if self._n_behind > max(self._n_agreed, RECENT):
+            log.warning("The join's clock was %.0f seconds ahead, and goes back", self.now - stamp)
             self.now = stamp
+            self._n_agreed = self._n_behind
+            self._n_behind = 0
+
+    def _reach(self, stamp: float) -> float:
+        reach = min(self._recent) + SLACK * self._max_age
+        if reach < stamp and len(self._recent) == RECENT:
+            reach += (RECENT - 1) * min(b - a for a, b in pairwise(sorted(self._recent)))
+        return min(reach, stamp)
+
+    def expect_backlog(self) -> None:
+        """A source is opened, and what came while it was closed is still in it."""
+        if not self.has_stamps and self.now > -inf:
+            self._caught_up_at = 2 * wall_clock() - self.now
+
+    def catch_up(self) -> None:
+        if self.is_catching_up:
+            self.now = max(self.now, wall_clock())
+        self._caught_up_at = -inf

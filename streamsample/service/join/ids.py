@@ -9,21 +9,21 @@ from __future__ import annotations
 
 import random
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from hashlib import blake2b
-from itertools import chain
+from itertools import chain, islice
 from numbers import Integral
 from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
 import msgspec
+import numpy as np
 from msgspec.structs import astuple
 
 from streamsample.service.errors import BadEvent
-from streamsample.service.join.filter import KeyFilter
-from streamsample.service.store import rows
-from streamsample.service.store.database import Changes, Database
+from streamsample.service.events import check_size
+from streamsample.service.store.database import Changes, Database, delete, move, put
 
 FIRST_KEY = -(2**63)
 LAST_KEY = 2**63 - 1
@@ -51,6 +51,7 @@ def key_of(id: Any) -> int:
         if not isinstance(id, int | Integral | UUID) or isinstance(id, bool):
             raise BadEvent(f"id {id!r:.80} is neither text nor a whole number")
         id = str(id)
+    check_size(len(id))
     digest = blake2b(id.encode("utf-8", "surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest, signed=True)
 
@@ -64,7 +65,8 @@ class Ids:
         self._saving: dict[int, Entry] = {}  # and kept if the save fails, for the next one
         self._filter: KeyFilter | None = None  # of the table `ids`
         self._added = 0  # entries, since the filter was built
-        self._swept_to = random.SystemRandom().randint(FIRST_KEY, LAST_KEY)  # short runs get round
+        # Start at a random key, so that short runs together sweep the whole table.
+        self._swept_to = random.SystemRandom().randint(FIRST_KEY, LAST_KEY)
 
     def put(self, entry: Entry) -> None:
         self.changed[entry.key] = entry
@@ -92,7 +94,7 @@ class Ids:
                 self._update_filter(connection, entries, about)
                 _sweep(connection, {"start": start, "end": end, **limits})
                 in_order = sorted(entries.values(), key=attrgetter("key"))
-                rows.put(connection, "ids", map(astuple, in_order))
+                put(connection, "ids", map(astuple, in_order))
 
         return write
 
@@ -127,6 +129,36 @@ class Ids:
 def _sweep(connection: sqlite3.Connection, limits: dict[str, float]) -> None:
     stretch = "key BETWEEN :start AND :end"
     old = f"{stretch} AND since < :old AND seq < :seq"
-    rows.delete(connection, "old_ids", f"{stretch} AND since < :forget", limits)
-    rows.delete(connection, "ids", f"{old} AND since < :forget", limits)
-    rows.move(connection, "ids", "old_ids", old, limits)
+    delete(connection, "old_ids", f"{stretch} AND since < :forget", limits)
+    delete(connection, "ids", f"{old} AND since < :forget", limits)
+    move(connection, "ids", "old_ids", old, limits)
+
+
+BYTES_PER_KEY = 16
+MOST_BYTES = 1 << 26
+CHUNK = 1 << 16  # keys
+
+
+class KeyFilter:
+    """Says in memory that a key is not on disk, which makes a full join an eighth faster.
+
+    It is a Bloom filter with one hash, and the keys are hashes already. It cannot forget, so it is
+    built anew each time as many keys have been added as it began with. Its size is bounded: with
+    more keys it only says "maybe" more often.
+    """
+
+    def __init__(self, keys: Iterable[int], about: int) -> None:
+        """`about` is the number of the keys, roughly."""
+        size = min(1 << (BYTES_PER_KEY * about).bit_length(), MOST_BYTES)
+        self._mask = size - 1
+        self._seen = bytearray(size)
+        self.add(keys)
+
+    def __contains__(self, key: int) -> bool:
+        return self._seen[key & self._mask] == 1
+
+    def add(self, keys: Iterable[int]) -> None:
+        seen = np.frombuffer(self._seen, np.uint8)
+        keys = iter(keys)
+        while len(chunk := np.fromiter(islice(keys, CHUNK), np.int64)):
+            seen[chunk & self._mask] = 1

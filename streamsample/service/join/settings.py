@@ -43,7 +43,7 @@ class Join:
 
     def __post_init__(self) -> None:
         if self.is_timed:
-            check_number(as_number(self.max_age), "max_age")
+            check_number(in_clock_units(self.max_age), "max_age")
         else:
             check_number(self.max_age, "max_age, if not a timedelta,", whole=True)
         if self.max_size is not None:
@@ -51,8 +51,8 @@ class Join:
         if self.min_age is not None:
             if isinstance(self.min_age, timedelta) != self.is_timed:
                 raise TypeError("min_age and max_age must both be timedeltas, or both be numbers")
-            check_number(as_number(self.min_age), "min_age", at_least=0)
-            if as_number(self.min_age) > as_number(self.max_age):
+            check_number(in_clock_units(self.min_age), "min_age", at_least=0)
+            if in_clock_units(self.min_age) > in_clock_units(self.max_age):
                 raise ValueError(f"min_age {self.min_age} is above max_age {self.max_age}")
 
     @property
@@ -60,6 +60,6 @@ class Join:
         return isinstance(self.max_age, timedelta)
 
 
-def as_number(age: int | timedelta) -> float:
+def in_clock_units(age: int | timedelta) -> float:
     """An age in the units of the join's clock: events, or seconds."""
     return age.total_seconds() if isinstance(age, timedelta) else age

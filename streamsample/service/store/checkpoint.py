@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import hashlib
+import io
+import json
 import logging
 import os
 import pickle
@@ -13,19 +16,33 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from zlib import crc32
 
 import filelock
 
+from streamsample._migrations.names import stored_class
 from streamsample._utils.disk import sync
 from streamsample.service.errors import CheckpointError
-from streamsample.service.store import format_1, rows
-from streamsample.service.store.database import Changes, Database, connect, transact, tune
-from streamsample.service.store.pickles import checked, in_parts, load_models
+from streamsample.service.store.database import (
+    Changes,
+    Database,
+    checked,
+    computed_digest,
+    connect,
+    kept_digest,
+    prepare,
+    transact,
+    tune,
+)
 
 log = logging.getLogger("streamsample.service")
 
-FORMAT = 2
+FORMAT = 3
+PROTOCOL = 5
+PICKLE_ERRORS = (pickle.PicklingError, AttributeError, TypeError)
+FORMAT_1_TITLE = b"streamsample checkpoint 1\n"
 APPLICATION_ID = int.from_bytes(b"SSMP")
 PART_SIZE = 1 << 22  # SQLite copies each value, and takes none of over 1 GB
 LOG_FILES = ("-wal", "-shm")  # what SQLite adds to the name
@@ -34,7 +51,7 @@ READERS_MS = 20  # to wait for readers, enough for the look-up of an id in anoth
 
 FilePath = str | os.PathLike[str]
 State = dict[str, Any]
-"""Built-in values only. The models are in it as bytes, from `dump_models`."""
+"""Built-in values only. The models are in it as bytes, from `dumps`."""
 
 
 class Checkpoint(Database):
@@ -73,7 +90,7 @@ class Checkpoint(Database):
                 "a backup, leaves its -wal and -shm files behind; give both to this user"
             )
         state = read_state(self.path)
-        if state["format"] == FORMAT:
+        if state["format"] > 1:
             if _is_read_only(self.path):
                 raise CheckpointError(f"this user may not write to {self.path}")
             with _explained(self.path):
@@ -88,7 +105,7 @@ class Checkpoint(Database):
 
         def both(connection: sqlite3.Connection) -> None:
             changes(connection)
-            _write_state(connection, state | {"digest": rows.kept_digest(connection)})
+            _write_state(connection, state | {"digest": kept_digest(connection)})
 
         self.write(both)
 
@@ -126,11 +143,11 @@ class Checkpoint(Database):
             with closing(tune(connect(str(draft)))) as connection:
                 connection.executescript(
                     "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
-                    f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}"
+                    f"PRAGMA application_id = {APPLICATION_ID}"
                 )
-                rows.prepare(connection, digest=0)
+                prepare(connection, digest=0)
                 transact(connection, changes)
-                digest = rows.kept_digest(connection)
+                digest = kept_digest(connection)
                 connection.execute("PRAGMA journal_mode = WAL")  # so that readers never wait
             _sync(draft)
             for path in _log_files(self.path):  # of a checkpoint that has been deleted
@@ -151,7 +168,7 @@ class Checkpoint(Database):
             "PRAGMA secure_delete = FAST;"  # some builds would write zeros over each old model
             "PRAGMA temp_store = MEMORY"  # for the digest
         )
-        rows.prepare(self._writer, digest)
+        prepare(self._writer, digest)
         self._read_through(tune(connect(self.name)))
 
     def close(self) -> None:
@@ -162,7 +179,7 @@ class Checkpoint(Database):
 
 
 def read_state(path: FilePath) -> State:
-    """The state of the last save, in either format. It changes nothing, and needs no lock."""
+    """The state of the last save, in any format. It changes nothing, and needs no lock."""
     with _explained(path):
         try:
             state = _read_database(Path(path).resolve(strict=True))
@@ -170,7 +187,7 @@ def read_state(path: FilePath) -> State:
             if error.sqlite_errorcode != sqlite3.SQLITE_NOTADB:
                 raise
             # In this order, as closing a database's file would drop this process's locks on it.
-            state = format_1.read(path)
+            state = _read_format_1(path)
     if state is None:
         raise _refusal(path, "is not a streamsample checkpoint, or is damaged")
     if state["format"] > FORMAT:
@@ -183,7 +200,7 @@ def read_models(path: FilePath, state: State) -> Any:
     if state["versions"]["river"] != _versions()["river"]:
         log.warning("%s was written with %s, and this is %s", path, state["versions"], _versions())
     try:
-        return load_models(state["models"])
+        return _load_models(state["models"])
     except Exception as error:
         raise CheckpointError(
             f"{path} holds a model that does not load: {error!r}. It was written with "
@@ -207,7 +224,7 @@ def _read_database(path: Path) -> State | None:
         [(number,)] = connection.execute("PRAGMA user_version")
         if application != APPLICATION_ID:
             return None
-        if number != FORMAT:
+        if number > FORMAT:
             return {"format": number}
         [(page_size,)] = connection.execute("PRAGMA page_size")
         if not _has_log(path) and path.stat().st_size % page_size:
@@ -217,20 +234,34 @@ def _read_database(path: Path) -> State | None:
     return {**pickle.loads(checked(stored)), "format": number}
 
 
+def _read_format_1(path: FilePath) -> State | None:
+    """A title, a SHA-256, the versions as JSON, and a pickle. None if the file is not that."""
+    with open(path, "rb") as file:
+        if file.readline(len(FORMAT_1_TITLE)) != FORMAT_1_TITLE:
+            return None
+        checksum = file.readline(65)
+        body = file.read()
+    if checksum != hashlib.sha256(body).hexdigest().encode() + b"\n":
+        raise ValueError("its checksum does not match")
+    versions, _, state = body.partition(b"\n")
+    return {**pickle.loads(state), "versions": json.loads(versions), "format": 1}
+
+
 def _proven_digest(path: Path, state: State) -> int:
     """The digest of the tables, if they are whole and of the same save as the state."""
     with _reading(path) as connection:
         [(verdict,)] = connection.execute("PRAGMA quick_check(1)")
         if verdict != "ok":
             raise ValueError(" ".join(verdict.split()))
-        digest = rows.computed_digest(connection)
+        digest = computed_digest(connection)
     if digest != state.get("digest", digest):  # older files have none
         raise ValueError("its tables and its state are not of the same save")
     return digest
 
 
 def _write_state(connection: sqlite3.Connection, state: State) -> None:
-    parts = in_parts(state | {"versions": _versions()}, PART_SIZE)
+    parts = _in_parts(state | {"versions": _versions()}, PART_SIZE)
+    connection.execute(f"PRAGMA user_version = {FORMAT}")
     connection.execute("CREATE TABLE IF NOT EXISTS state (part INTEGER PRIMARY KEY, data BLOB)")
     connection.execute("DELETE FROM state")
     connection.executemany("INSERT INTO state VALUES (?, ?)", enumerate(parts))
@@ -279,3 +310,30 @@ def _sync(path: Path) -> None:
         sync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _in_parts(value: Any, size: int) -> Iterator[bytes | memoryview]:
+    """The pickle of a value behind its CRC-32, without a copy of any large bytes in it."""
+    pieces: list[bytes] = []
+    pickle.dump(value, SimpleNamespace(write=pieces.append), PROTOCOL)
+    checksum = 0
+    for piece in pieces:
+        checksum = crc32(piece, checksum)
+    yield checksum.to_bytes(4)
+    for piece in pieces:
+        yield from (memoryview(piece)[start : start + size] for start in range(0, len(piece), size))
+
+
+def dumps(value: Any, what: str = "the model") -> bytes:
+    try:
+        return pickle.dumps(value, PROTOCOL)
+    except PICKLE_ERRORS as error:
+        raise CheckpointError(f"{what} cannot be pickled: {error}") from error
+
+
+def _load_models(data: bytes) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, name: str) -> type:  # how formats 1 and 2 have the lasting names
+            return stored_class(name)
+
+    return Unpickler(io.BytesIO(data)).load()

@@ -1,0 +1,192 @@
+"""Each feature has one type: the one that is declared, or else the first to have ten values.
+
+A numeric feature reads the number in a text, and a text feature takes a whole number as its digits.
+Any other value of another type is a `Misfit`. Until the type is fixed, a text with a decimal point
+is a number. One of digits alone may be a code, such as a postcode, and stays text, unless the
+feature has had a number or the model takes no text there.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+from streamsample.core.labels import is_missing
+from streamsample.service.errors import BadEvent
+
+log = logging.getLogger("streamsample.service")
+
+NUMBER = "number"
+TEXT = "text"
+FIXED_AFTER = 10  # values
+MOST_TRIED_ALONE = 200  # features of one event; each costs a trial with the whole event
+
+Features = dict[Any, Any]
+Declared = Mapping[Any, type | tuple[float, float]]
+DryRun = Callable[..., None]
+"""Trains a blank copy of the model on some events, and raises what that raises."""
+
+
+class Misfit(BadEvent):
+    def __init__(self, name: Any, value: Any, kind: str) -> None:
+        usual = "numeric" if kind == NUMBER else kind
+        super().__init__(f"feature {name!r:.80} has been {usual}, but is {value!r:.80}")
+        self.name = name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BadEvent, self.args
+
+
+class Types:
+    """`fixed` has the types by name, and `counts` the values by type of the other features."""
+
+    def __init__(self, declared: Declared | None, state: Mapping[str, Any]) -> None:
+        self.fixed: dict[Any, str] = dict(state.get("fixed", {}))
+        self._counts: dict[Any, dict[str, int]] = state.get("counts", {})
+        self._tried: set[tuple[Any, str]] = set(state.get("tried", ()))  # on the model
+        self.declared: dict[Any, str] = state.get("declared", {})
+        self.limits: dict[Any, tuple[float, float]] = state.get("limits", {})
+        if declared is not None:
+            self._declare(declared)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "fixed": dict(self.fixed),
+            "counts": {name: dict(counts) for name, counts in self._counts.items()},
+            "tried": list(self._tried),
+            "declared": self.declared,
+            "limits": self.limits,
+        }
+
+    def _declare(self, declared: Declared) -> None:
+        if not isinstance(declared, Mapping):
+            raise TypeError(f"features must map names to types, got {declared!r:.80}")
+        self.declared = {}
+        self.limits = {}
+        for name, kind in declared.items():
+            if _are_limits(kind):
+                self.limits[name] = kind  # type: ignore[assignment]
+            elif kind not in (float, int, bool, str):
+                raise TypeError(
+                    f"features[{name!r:.80}] must be float, str or a pair (low, high), "
+                    f"got {kind!r:.80}"
+                )
+            self.declared[name] = TEXT if kind is str else NUMBER
+        self.fixed |= self.declared
+
+    def forget(self) -> None:
+        self.fixed = dict(self.declared)
+        self._counts = {}
+        self._tried = set()
+
+    def read(self, name: Any, value: Any) -> Any:
+        """A value as its feature's type has it, or None if it is missing."""
+        kind = self.fixed.get(name)
+        if isinstance(value, str) and kind != TEXT:
+            if not value.strip():
+                return None
+            if kind == NUMBER or (kind is None and self._is_meant_as_number(name, value)):
+                value = as_number(value)
+        elif isinstance(value, Decimal):
+            value = float(value)
+        found = kind_of(value)
+        if found is None:
+            return None
+        if kind is None or found == kind:
+            return value
+        if kind == TEXT and _is_whole(value):
+            return str(int(value))
+        raise Misfit(name, value, kind)
+
+    def _is_meant_as_number(self, name: Any, text: str) -> bool:
+        has_leading_zero = text[0] == "0" and text[1:2].isdigit()
+        return "." in text or (NUMBER in self._counts.get(name, ()) and not has_leading_zero)
+
+    def is_untried(self, name: Any, kind: str) -> bool:
+        return kind != NUMBER and (name, kind) not in self._tried
+
+    def try_on_model(
+        self, x: Features, untried: list[Any], earlier: Features, dry_run: DryRun
+    ) -> Features:
+        """Refuse values that a blank copy of the model cannot take, as they would break the model.
+
+        Returns the numbers in the texts that it takes only as such. `earlier` has a value of each
+        feature that has had numbers, since a tree takes text or numbers in one, but not both.
+        """
+
+        def failure(numbers: Features) -> Exception | None:
+            event = x | numbers
+            try:
+                dry_run(*([event | earlier] if earlier else []), event)
+            except Exception as error:
+                return error
+            return None
+
+        numbers: Features = {}
+        if failure(numbers):
+            read = {name: as_number(x[name]) for name in untried if name not in self.fixed}
+            numbers = {name: value for name, value in read.items() if kind_of(value) == NUMBER}
+            if error := failure(numbers):
+                refused = {name: x[name] for name in untried if name not in numbers}
+                for name in refused.keys() & earlier.keys():
+                    raise Misfit(name, x[name], NUMBER) from error
+                problem = f"{refused or x!r:.200}: {error!r:.200}"
+                raise BadEvent(f"the model cannot take {problem}") from error
+            for name in list(numbers)[:MOST_TRIED_ALONE]:
+                others = {other: number for other, number in numbers.items() if other != name}
+                numbers = numbers if failure(others) else others
+        self._tried.update(
+            (name, kind_of(x[name]) or "") for name in untried if name not in numbers
+        )
+        return numbers
+
+    def count(self, name: Any, kind: str, came_as: Any) -> None:
+        """Take in a value, which may fix its feature's type."""
+        if name in self.fixed:
+            return
+        counts = self._counts.setdefault(name, {})
+        counts[kind] = counts.get(kind, 0) + 1
+        if counts[kind] < FIXED_AFTER:
+            return
+        self.fixed[name] = kind
+        del self._counts[name]
+        if len(counts) > 1 or (kind == NUMBER and isinstance(came_as, str)):
+            log.warning(
+                "The type of feature %.80r is %s from now on, after the values %s, the last %.80r. "
+                "If that is wrong, declare it in features",
+                *(name, kind, counts, came_as),
+            )
+
+
+def kind_of(value: Any) -> str | None:
+    """None for a missing value."""
+    if isinstance(value, str):
+        return TEXT
+    if type(value) is not float and isinstance(value, Collection):
+        return type(value).__name__
+    if is_missing(value):
+        return None
+    return NUMBER if hasattr(value, "__float__") else type(value).__name__
+
+
+def as_number(value: Any) -> Any:
+    """The number in a text, or else the value."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return int(value) if value.strip().lstrip("+-").isdigit() else float(value)
+    return value
+
+
+def _are_limits(kind: Any) -> bool:
+    is_pair = isinstance(kind, tuple) and len(kind) == 2
+    return is_pair and all(isinstance(end, Real) for end in kind) and kind[0] <= kind[1]
+
+
+def _is_whole(value: Any) -> bool:
+    if isinstance(value, float):  # as pandas has the codes of a column with gaps
+        return value.is_integer() and abs(value) < 2**53
+    return isinstance(value, Integral) and not isinstance(value, bool) and abs(int(value)) < 10**100

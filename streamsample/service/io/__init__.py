@@ -1,0 +1,1 @@
+"""Sources and sinks. Start reading at `base`."""

@@ -1,0 +1,1 @@
+"""Kafka as a source and a sink. The client is imported when it is first used."""
