@@ -1,4 +1,4 @@
-"""A throw-away Apache Kafka cluster of KRaft nodes on loopback. Needs Java 17, Maven and openssl.
+"""A throw-away Apache Kafka cluster of KRaft nodes on loopback. Needs Java 25, Maven and openssl.
 
 `python tests/apache_kafka.py [NODES]` prints the clients' configs, and keeps it up until Ctrl-C.
 """

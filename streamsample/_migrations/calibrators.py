@@ -1,7 +1,5 @@
 """The calibration of 0.1.0. Its regression carries over, and its priors become counts."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

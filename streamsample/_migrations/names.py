@@ -1,7 +1,5 @@
 """The paths by which earlier pickles know our classes. Today's have the lasting names."""
 
-from __future__ import annotations
-
 import sys
 from types import ModuleType
 

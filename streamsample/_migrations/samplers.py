@@ -1,7 +1,5 @@
 """A `StreamSampler` of 0.1.0. Its counts carry over, and its classes start level."""
 
-from __future__ import annotations
-
 from typing import Any
 
 _OLD_MEMORY = 16  # the default then

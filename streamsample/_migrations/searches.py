@@ -1,7 +1,5 @@
 """A `ResamplingSearchCV` of 0.1.0 scored every fold, and decided by its corrected probabilities."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

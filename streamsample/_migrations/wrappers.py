@@ -1,7 +1,5 @@
 """The river classifiers of 0.1.0, which kept a copy of each of their sampler's options."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from streamsample._migrations.calibrators import upgraded_calibrator

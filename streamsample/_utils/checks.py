@@ -1,7 +1,5 @@
 """Checks of arguments."""
 
-from __future__ import annotations
-
 from math import inf
 from numbers import Integral, Real
 from typing import Any

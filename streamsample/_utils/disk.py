@@ -1,7 +1,5 @@
 """Making what was written outlast a power cut."""
 
-from __future__ import annotations
-
 import os
 import sys
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Importing what an optional extra installs."""
 
-from __future__ import annotations
-
 import importlib
 from types import ModuleType
 

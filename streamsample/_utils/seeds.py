@@ -1,7 +1,5 @@
 """Random numbers for the stream samplers."""
 
-from __future__ import annotations
-
 import random
 from numbers import Integral
 

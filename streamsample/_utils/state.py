@@ -1,18 +1,14 @@
 """Lasting names, by which pickles and checkpoints know our classes wherever those move."""
 
-from __future__ import annotations
-
 import copyreg
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, TypeVar
-
-T = TypeVar("T", bound=type)
+from typing import Any
 
 STORED_CLASSES: dict[str, type] = {}
 
 
-def stored_as(name: str) -> Callable[[T], T]:
+def stored_as[T: type](name: str) -> Callable[[T], T]:
     """Give a class its lasting name. That, and the state that it pickles, are a stored format."""
 
     def reduce(value: Any) -> tuple[Any, ...]:

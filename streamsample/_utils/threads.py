@@ -1,7 +1,5 @@
 """Sharing numpy work among the cores."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -9,12 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 _UNTHREADED = 0
 _n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
@@ -38,7 +33,9 @@ def unthreaded() -> Iterator[None]:
         yield
 
 
-def run_jobs(work: Callable[[Job], Result], jobs: Sequence[Job], *, threaded: bool) -> list[Result]:
+def run_jobs[Job, Result](
+    work: Callable[[Job], Result], jobs: Sequence[Job], *, threaded: bool
+) -> list[Result]:
     """Each job's result, in order.
 
     Takes as many threads as BLAS may, so it obeys ``threadpool_limits`` and joblib's workers,
@@ -71,7 +68,9 @@ def spans(length: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
-def _share(work: Callable[[Job], Result], jobs: Sequence[Job], threads: int) -> list[Result]:
+def _share[Job, Result](
+    work: Callable[[Job], Result], jobs: Sequence[Job], threads: int
+) -> list[Result]:
     """The caller works too. With the pool's own `map`, over-sampling takes a tenth longer."""
     results: list[Any] = [None] * len(jobs)
     waiting = list(enumerate(jobs))[::-1]

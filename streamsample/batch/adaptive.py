@@ -1,7 +1,5 @@
 """Variants of SMOTE that add more rows where classes meet."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

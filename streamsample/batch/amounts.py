@@ -1,7 +1,5 @@
 """The three ways to give an amount, each turned into rows by class."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any

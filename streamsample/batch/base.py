@@ -3,8 +3,6 @@
 `protocol` describes the members that other parts of this package call.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self

@@ -1,7 +1,5 @@
 """New rows between given rows and their neighbours."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from streamsample.batch.plan import Plan

@@ -1,7 +1,5 @@
 """The classes of a table's rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

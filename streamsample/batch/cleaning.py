@@ -1,7 +1,5 @@
 """Under-sampling that drops the rows which lie badly, however many those are."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any

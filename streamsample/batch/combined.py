@@ -1,7 +1,5 @@
 """SMOTE followed by cleaning (Batista, Prati and Monard, 2004)."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace

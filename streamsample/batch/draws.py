@@ -1,7 +1,5 @@
 """Random choices of rows."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

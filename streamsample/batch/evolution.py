@@ -13,8 +13,6 @@ A generation is scored at once. Each row has an integer whose bit j says whether
 j, so one pass down every row's list of neighbours finds the first that stays, in all choices.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -110,7 +108,7 @@ def _children(
         size = part.shape[1]
         rows = np.sort(np.hstack([part[::2], part[1::2]]))
         is_shared = rows[:, 1:] == rows[:, :-1]
-        places: np.ndarray = rng.random(rows.shape)
+        places = rng.random(rows.shape[:2])
         places[:, :-1][is_shared] = -1  # one copy goes to each child
         places[:, 1:][is_shared] = 2
         dealt = np.take_along_axis(rows, places.argsort(), axis=1)

@@ -1,7 +1,5 @@
 """Under-sampling that searches for the rows to keep."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Under-sampling by distance to the smallest class."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

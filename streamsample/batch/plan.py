@@ -1,7 +1,5 @@
 """What a sampler decides: which rows stay, and where each new row comes from."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 

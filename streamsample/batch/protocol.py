@@ -4,8 +4,6 @@ These members begin with an underscore since they are no part of `fit_resample`'
 this package they are the interface, and `base.Sampler` implements it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Protocol
 

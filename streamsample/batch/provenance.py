@@ -1,7 +1,5 @@
 """What a fitted sampler tells about its result: where each row is from, and how the mix moved."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

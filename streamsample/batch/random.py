@@ -1,7 +1,5 @@
 """Random under-sampling and over-sampling."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Cleaning in two steps, around the smallest class."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

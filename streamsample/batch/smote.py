@@ -1,7 +1,5 @@
 """SMOTE: new rows between a row and one of its neighbours in the same class."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any

@@ -5,8 +5,6 @@ of the numeric columns. Two categories that differ are one unit apart, as in SMO
 scaled to a deviation of one unit; a missing number stands at its column's mean, one unit aside.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import Any

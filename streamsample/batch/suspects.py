@@ -1,7 +1,5 @@
 """Warns of columns that spoil distances with no error: ids, and numbers that are stored as text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -97,5 +95,5 @@ def _numeric_columns(
 def _floats(values: list[Any]) -> np.ndarray:
     try:
         return np.fromiter(values, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return np.fromiter((np.nan if is_missing(v) or v == "" else v for v in values), float)

@@ -1,10 +1,8 @@
 """A table and its labels, read once and resampled any number of times."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +17,6 @@ from streamsample.neighbors.search import MOST_OF_ALL, neighbours
 
 MAX_ROWS = 2**31 - 1
 """Positions are kept in 32 bits."""
-
-Value = TypeVar("Value")
 
 
 class Table:
@@ -41,7 +37,7 @@ class Table:
         """X and y for a plan, in the user's containers."""
         return self.X.build(plan, categorical), self.y.build(plan.copying_sources())
 
-    def remember(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+    def remember[Value](self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """The result of `compute`, which runs only the first time that `key` is asked for."""
         if key not in self._memory:
             self._memory[key] = compute()

@@ -1,7 +1,5 @@
 """scikit-learn's tags for a sampler, with those that imbalanced-learn's checks read."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from sklearn.utils import InputTags, Tags, TargetTags

@@ -1,7 +1,5 @@
 """What the classifiers and the search share: checks of their input, and the fit parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

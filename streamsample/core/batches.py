@@ -9,8 +9,6 @@ ones again, and none twice until all have been taken. The method says when a bat
     hybrid   size / sampling_rate events have come
 """
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from itertools import accumulate

@@ -5,8 +5,6 @@ the common ones that it holds. So a batch is cut only where its scarcest class i
 both sides, and it keeps as many events as a table would, in whatever order they come.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import pairwise
 

@@ -1,7 +1,5 @@
 """Labels and categories as small whole numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from typing import Any
 

@@ -37,8 +37,6 @@ while its events do not come.
 `presence` has the one other rule: which classes take part.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from heapq import heapify, heapreplace

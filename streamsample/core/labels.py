@@ -1,16 +1,14 @@
 """What may be a class label, and the errors for what may not."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from decimal import Decimal
 from itertools import islice
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Label: TypeAlias = Any
+type Label = Any
 """What `as_label` accepts. Equal values, such as ``True``, ``1`` and ``1.0``, are one class."""
 
 MAX_CLASSES = 10_000

@@ -9,8 +9,6 @@ One class alone teaches a classifier nothing. So while fewer than two are presen
 the others are waited for.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 from math import nan

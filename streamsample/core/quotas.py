@@ -1,15 +1,13 @@
 """The acceptance rates, applied to final counts and rounded to whole rows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from streamsample.core.labels import Label, unknown_label
 from streamsample.core.rates import acceptance_rates
 
-Direction: TypeAlias = Literal["under", "over"]
+type Direction = Literal["under", "over"]
 
 
 def row_quotas(

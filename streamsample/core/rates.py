@@ -5,16 +5,14 @@ A class's *load* is its count over its desired share. Resampling brings every lo
 under-sampling and the largest when over-sampling; the class that sets it is the *pivot*.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, get_args
 
 from streamsample._utils.checks import check_number
 from streamsample.core.labels import Label, as_label, unknown_label
 
-Method: TypeAlias = Literal["under", "over", "hybrid"]
+type Method = Literal["under", "over", "hybrid"]
 
 
 def acceptance_rates(
@@ -58,7 +56,7 @@ def acceptance_rates(
 
 def check_method(method: str, sampling_rate: float) -> None:
     """Refuse an unknown method, or a `sampling_rate` that it would ignore."""
-    if method not in get_args(Method):
+    if method not in get_args(Method.__value__):
         raise ValueError(f"method must be 'under', 'over' or 'hybrid', got {method!r}")
     check_number(sampling_rate, "sampling_rate")
     if method != "hybrid" and sampling_rate != 1:

@@ -12,8 +12,6 @@ gaps, from the few events that it has had, and those would outweigh its later on
 may lag, and its next burst pays: each fresh event is repeated owed / burst length times.
 """
 
-from __future__ import annotations
-
 from math import floor
 
 from streamsample._utils.state import stored_as

@@ -1,7 +1,5 @@
 """The stream sampler as users see it: its options and its reports. `controller` has its rules."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import (
     AsyncIterable,
@@ -15,7 +13,7 @@ from collections.abc import (
 from copy import copy
 from itertools import repeat
 from math import inf, isnan
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -33,8 +31,6 @@ from streamsample.core.presence import Tally
 from streamsample.core.rates import Method, check_method
 from streamsample.core.replays import ReplaySchedule
 from streamsample.core.targets import StreamTarget, multiplier_shares
-
-Event = TypeVar("Event")
 
 MEMORY = 256
 MOST_ROWS = 20  # of a summary
@@ -150,12 +146,12 @@ class StreamSampler:
         return blocks.draw_batch(self._controller, classes, codes, self._array_rng)
 
     @overload
-    def resample(
+    def resample[Event](
         self, events: AsyncIterable[Event], label: Callable[[Event], Label] | None = None
     ) -> AsyncIterator[Event]: ...
 
     @overload
-    def resample(
+    def resample[Event](
         self, events: Iterable[Event], label: Callable[[Event], Label] | None = None
     ) -> Iterator[Event]: ...
 
@@ -169,13 +165,15 @@ class StreamSampler:
             return self._resample_async(events, label_of)
         return self._resample(events, label_of)
 
-    def _resample(self, events: Iterable[Event], label_of: Callable[..., Label]) -> Iterator[Event]:
+    def _resample[Event](
+        self, events: Iterable[Event], label_of: Callable[..., Label]
+    ) -> Iterator[Event]:
         draw = self._controller.draw
         for event in events:
             if uses := draw(label_of(event)):
                 yield from repeat(event, uses)
 
-    async def _resample_async(
+    async def _resample_async[Event](
         self, events: AsyncIterable[Event], label_of: Callable[..., Label]
     ) -> AsyncIterator[Event]:
         draw = self._controller.draw
@@ -185,7 +183,7 @@ class StreamSampler:
                     yield event
 
     @overload
-    def batches(
+    def batches[Event](
         self,
         events: AsyncIterable[Event],
         size: int,
@@ -195,7 +193,7 @@ class StreamSampler:
     ) -> AsyncIterator[list[Event]]: ...
 
     @overload
-    def batches(
+    def batches[Event](
         self,
         events: Iterable[Event],
         size: int,
@@ -429,5 +427,5 @@ def _label_getter(label: Callable[[Any], Label] | None) -> Callable[[Any], Label
 def _label_of_pair(event: Any) -> Label:
     try:
         return event[1]
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         raise TypeError(f"{event!r:.80} is no (x, y) pair; give a function as label") from None

@@ -1,7 +1,5 @@
 """The mix that the user asks for, as shares or as a multiplier, and the labels that it allows."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import filterfalse

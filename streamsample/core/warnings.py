@@ -1,7 +1,5 @@
 """A stream sampler's warnings. It gives each only once."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from streamsample._utils.warnings import warn

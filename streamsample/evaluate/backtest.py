@@ -1,7 +1,5 @@
 """Plays a history to the service's own learner, with its checks, calibration and join."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from copy import copy

@@ -1,7 +1,5 @@
 """The result of `compare`: scores, as a table and as plots."""
 
-from __future__ import annotations
-
 import html
 import math
 from collections.abc import Iterator, Mapping

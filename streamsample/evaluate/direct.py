@@ -1,7 +1,5 @@
 """Plays a stream to the models themselves: each predicts an event, and later learns it."""
 
-from __future__ import annotations
-
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """The events of a stream or a data frame, and the order in which a service would have got them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta

@@ -1,7 +1,5 @@
 """One predict-then-learn pass of several models over a stream."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import timedelta

@@ -1,7 +1,5 @@
 """Dolan-Moré curves: how often each method comes close to the best one."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any

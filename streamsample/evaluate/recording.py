@@ -1,7 +1,5 @@
 """What one model has said and done during a comparison."""
 
-from __future__ import annotations
-
 from array import array
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Finding out what the model inside a wrapper is trained on."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -4,8 +4,6 @@ One fraction in [0, 1) serves the whole row. Each rule takes plain numbers, for 
 numpy arrays, for tables.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 

@@ -1,7 +1,5 @@
 """Rows as points in Euclidean space."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

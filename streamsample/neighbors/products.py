@@ -7,8 +7,6 @@ product of n terms is off by at most about n eps (|q|^2 + |r|^2). That grows wit
 the origin, so the points are centred first.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

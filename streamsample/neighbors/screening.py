@@ -15,11 +15,8 @@ and multiplies again for the groups that it needs. A query with a *crowd* of can
 close to tell apart at this precision, is left for a more exact search.
 """
 
-from __future__ import annotations
-
 import math
 import threading
-from typing import TypeAlias
 
 import numpy as np
 
@@ -27,7 +24,7 @@ from streamsample._utils.threads import run_jobs, spans
 from streamsample.neighbors.points import Points
 from streamsample.neighbors.products import Products
 
-Pairs: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
+type Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Positions of queries, positions of references, and their approximate squared distances."""
 
 _TILE = 2**21  # distances that a thread holds at a time

@@ -17,10 +17,6 @@ The numbers in this package only choose among strategies and sizes. They were ti
 and no result depends on them, except in which of two equally near points is taken.
 """
 
-from __future__ import annotations
-
-from typing import TypeAlias
-
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
@@ -30,7 +26,7 @@ from streamsample.neighbors.points import Points, squared_distances, squared_nor
 from streamsample.neighbors.products import Products
 from streamsample.neighbors.screening import Screen
 
-Answers: TypeAlias = tuple[np.ndarray, np.ndarray]
+type Answers = tuple[np.ndarray, np.ndarray]
 """A mask of the queries that were answered, and their neighbours."""
 
 MOST_OF_ALL = 0.6  # for more of the points, search all: then each distance serves twice

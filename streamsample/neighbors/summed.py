@@ -5,8 +5,6 @@ least n, a query is surely in if its upper bound is under the (n + 1)-th least l
 surely out in the opposite case. Only the rest are measured exactly.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from streamsample.neighbors.points import Points, distances_to

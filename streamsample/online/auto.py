@@ -1,7 +1,5 @@
 """The choice of a resampling method, made online."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from copy import deepcopy

@@ -1,7 +1,5 @@
 """Online bagging with resampling."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from copy import deepcopy
 from functools import cached_property

@@ -1,7 +1,5 @@
 """True probabilities from resampled models: feeding a `Calibrator`, and answering from it."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any

@@ -15,8 +15,6 @@ saves 4% of the loss on three classes:
     p(c | x) * prior(c) / training prior(c), scaled to sum to 1
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import inf
 from typing import Any

@@ -12,8 +12,6 @@ settles the rest. The coin is tossed first: above rate * max_scored the event is
 hard it is, and needs no scoring.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from math import isnan
 from typing import Any

@@ -22,8 +22,6 @@ That is gentle on a debt that chance explains, and steep beyond it.
 If each positive that is learned stands for k, as with late labels, the first two count k of it.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """What a river model can do, found out without training it."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -114,7 +112,7 @@ def dry_run(model: Any, events: Sequence[Any], classes: Iterable[Label]) -> None
     """Train a blank copy, so that a failure half-way through leaves no trace in the model."""
     try:
         blank = model.clone()
-    except (AttributeError, TypeError):  # a model of the user's own, and no fault of the event
+    except AttributeError, TypeError:  # a model of the user's own, and no fault of the event
         if len(events) > 1:  # but nothing says that it takes two kinds in one feature
             raise
         return

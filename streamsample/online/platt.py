@@ -25,12 +25,9 @@ n-th rare event, b gets 5e-5 + 30 / (n + 30)^2, as a young model changes most.
 Beside each constant is what it saves on the twenty pairs, from ``python -m benchmarks ablation``.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cache
-from math import asinh, exp, isnan, log, tanh
-from operator import mul
+from math import asinh, exp, isnan, log, sumprod, tanh
 from typing import Any
 
 import numpy as np
@@ -95,7 +92,7 @@ class Platt:
                 ratio = logit(proba.get(self.label, 0.0)) - self._training_priors[place]
             features.append(asinh(ratio / KNEE))
             features.append(tanh(ratio))
-        return features, sum(map(mul, self.coefficients, features))
+        return features, sumprod(self.coefficients, features)
 
     def predict(self, evidence: Evidence) -> float:
         return sigmoid(self._prior + evidence[1])
@@ -147,7 +144,7 @@ class Platt:
         curvature = weight * max(p * (1.0 - p), LEAST_CURVATURE * abs(error))
         direction = self.covariance.dot(features)
         moves = direction.tolist()
-        damping = 1.0 + curvature * sum(map(mul, moves, features))
+        damping = 1.0 + curvature * sumprod(moves, features)
         step = weight * error / damping
         self.coefficients = [t + step * d for t, d in zip(self.coefficients, moves, strict=False)]
         self.covariance -= direction[:, None] * (direction * (curvature / damping))

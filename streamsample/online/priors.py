@@ -11,8 +11,6 @@ This is the non-negative garrote (Breiman 1995). It ignores a deviation that cha
 follows a larger one almost in full.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any

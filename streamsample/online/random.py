@@ -1,7 +1,5 @@
 """Random under-, over- and hybrid sampling around a river classifier."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sized
 from typing import Any
 

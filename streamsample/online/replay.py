@@ -1,7 +1,5 @@
 """Over-sampling by replaying recent events of the rare classes."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Mapping
 from math import floor

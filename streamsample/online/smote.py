@@ -1,7 +1,5 @@
 """SMOTE on a stream: new events between the recent ones of a class, which are river's dicts."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Hashable, Mapping
 from itertools import compress

@@ -1,7 +1,5 @@
 """Decisions that meet a goal. `goals` has the equations."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping
 from heapq import nlargest
 from math import isnan, sqrt

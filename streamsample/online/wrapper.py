@@ -1,7 +1,5 @@
 """What our classifiers have in common: a model, a sampler, and river's way with parameters."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections import Counter
@@ -56,7 +54,7 @@ class LastScoring:
         self._scored = None
         try:
             return scored[1] if (scored[0] == x) is True else None
-        except (TypeError, ValueError, RuntimeError):  # arrays and NA have no truth value
+        except TypeError, ValueError, RuntimeError:  # arrays and NA have no truth value
             return None
 
 

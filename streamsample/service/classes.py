@@ -1,7 +1,5 @@
 """Which class a label means, however it is spelled."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -45,7 +43,7 @@ class Classes:
         """The class for a label. One that is new and allowed comes back as it is, for `add`."""
         try:
             label = self.known[label]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             label = self._look_up(label)
             if label not in self.known:
                 return label

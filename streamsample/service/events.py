@@ -1,7 +1,5 @@
 """From a message to an `Event`: its features, label, id and time."""
 
-from __future__ import annotations
-
 import math
 import re
 from codecs import BOM_UTF8

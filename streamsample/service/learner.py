@@ -1,7 +1,5 @@
 """The way of one event: checks, score, join and training. Start reading at `Learner.process`."""
 
-from __future__ import annotations
-
 import logging
 import pickle
 from collections import Counter

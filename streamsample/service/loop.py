@@ -1,7 +1,5 @@
 """`run` and its loop: read a batch, process each message, publish, and commit now and then."""
 
-from __future__ import annotations
-
 import logging
 import threading
 from collections.abc import Iterable, Sequence

@@ -3,8 +3,6 @@
 Nothing here is needed to follow the rest of the service.
 """
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Mapping
 from math import inf

@@ -4,8 +4,6 @@ A message with no label is not bad in itself: it may be there to be scored, or t
 name shows only once the user has put it right, and what it has passed must then be read again.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace

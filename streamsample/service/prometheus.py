@@ -1,7 +1,5 @@
 """A learner's figures for Prometheus."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict
 from time import time as wall_clock

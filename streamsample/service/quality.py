@@ -1,7 +1,5 @@
 """How good the recently published scores have been."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields

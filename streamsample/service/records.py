@@ -1,7 +1,5 @@
 """What a service gives out: scores, corrections, dead letters and counters."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 from typing import Any
 

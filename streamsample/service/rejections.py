@@ -1,7 +1,5 @@
 """Reports bad events, and stops a run whose set-up must be wrong before it uses up its input."""
 
-from __future__ import annotations
-
 import logging
 from typing import Any, NoReturn
 

@@ -1,7 +1,5 @@
 """Resampling one topic into another, with any number of workers."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -174,7 +172,7 @@ class Worker:
             try:
                 try:
                     y = known[y]
-                except (KeyError, TypeError):
+                except KeyError, TypeError:
                     if y is BLANK:
                         if message.value() is None:  # a tombstone's deletion must reach the copy
                             self._forward(message, message.headers(), 1)

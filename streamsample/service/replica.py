@@ -1,7 +1,5 @@
 """Scoring in other processes than the learner's."""
 
-from __future__ import annotations
-
 import logging
 import os
 import threading

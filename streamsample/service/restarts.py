@@ -1,7 +1,5 @@
 """What may change between two runs on a checkpoint: the model's target, or the whole model."""
 
-from __future__ import annotations
-
 import logging
 import pickle
 import re

@@ -1,7 +1,5 @@
 """Gets a decision and calibrated probabilities out of any river classifier."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

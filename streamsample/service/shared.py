@@ -1,7 +1,5 @@
 """A learner behind a lock, with its checkpoint. All events and all saves go through here."""
 
-from __future__ import annotations
-
 import logging
 import os
 import pickle

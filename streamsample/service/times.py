@@ -1,7 +1,5 @@
 """An event's time, however it is written, as seconds since 1970."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone

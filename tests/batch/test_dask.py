@@ -257,13 +257,13 @@ def test_the_seed_decides_the_result_and_the_scheduler_does_not():
         )
 
     expected = results(0)
-    assert not any(map(pd.DataFrame.equals, results(1), expected))
+    assert not any(map(pd.DataFrame.equals, results(1), expected, strict=True))
     with dask.config.set(scheduler="threads"):
-        assert all(map(pd.DataFrame.equals, results(0), expected))
+        assert all(map(pd.DataFrame.equals, results(0), expected, strict=True))
     loopback = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     cluster = LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", **loopback)
     with cluster, Client(cluster) as client, dask.config.set(scheduler=client):
-        assert all(map(pd.DataFrame.equals, results(0), expected))
+        assert all(map(pd.DataFrame.equals, results(0), expected, strict=True))
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,7 +1,5 @@
 """Bagging, with a resample for each member."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import reduce
 from math import exp

@@ -11,8 +11,6 @@ the papers they start equal, and the errors on the common class then undo the re
 resample stands for size / resampled size rows of its class, and is weighted by that.
 """
 
-from __future__ import annotations
-
 from math import log
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """What bagging and boosting share: the members, and the rows in the form that they take."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from copy import copy

@@ -1,7 +1,5 @@
 """One classifier behind one resample."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """Any number of resamples of one table, for the members of an ensemble."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

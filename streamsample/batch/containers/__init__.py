@@ -1,7 +1,5 @@
 """The user's containers behind one interface: read columns, and turn a plan into rows."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping, Set
 from typing import Any

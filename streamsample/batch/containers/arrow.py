@@ -1,7 +1,5 @@
 """Arrow tables, record batches and arrays."""
 
-from __future__ import annotations
-
 import sys
 from functools import cache
 from typing import Any

@@ -1,7 +1,5 @@
 """Writing a plan's rows into one preallocated array, a cache-sized piece at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import Literal

@@ -1,7 +1,5 @@
 """What polars and Arrow share. narwhals reads their dtypes and works on single columns."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Lists and tuples."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """pandas frames and series. Their own API keeps dtypes and labels that narwhals cannot name."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property

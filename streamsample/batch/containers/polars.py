@@ -1,7 +1,5 @@
 """polars frames."""
 
-from __future__ import annotations
-
 import sys
 from functools import reduce
 from typing import Any
@@ -33,7 +31,7 @@ class PolarsFrame(Frame):
         return [flat.slice(start, length) for start in range(0, values.size, length)]
 
     def _join(self, columns: list[Any]) -> Any:
-        first, *others = map(self.polars.Series.alias, columns, self.table.columns)
+        first, *others = map(self.polars.Series.alias, columns, self.table.columns, strict=True)
         return first.to_frame().hstack(others)
 
     def _stack(self, tables: list[Any]) -> Any:

@@ -1,7 +1,5 @@
 """Columns of numpy values or Python objects, as numbers or as codes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal

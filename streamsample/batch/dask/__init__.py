@@ -1,7 +1,5 @@
 """``fit_resample`` for a Dask DataFrame: count once, share the quotas, resample lazily."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, cast
 

@@ -1,7 +1,5 @@
 """The partitions of a Dask DataFrame with its labels, and the classes that each holds."""
 
-from __future__ import annotations
-
 import zlib
 from collections import Counter
 from collections.abc import Mapping

@@ -4,8 +4,6 @@ New rows are spread over as many partitions as they need, so a partition that ho
 class does not grow past what a worker can hold.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """What a scorer gets in the place of a model."""
 
-from __future__ import annotations
-
 from copy import deepcopy
 from typing import Any
 

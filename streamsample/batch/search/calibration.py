@@ -5,8 +5,6 @@ regression does. A forest hardly moves when rows are repeated, and a full tree s
 the mix. So the correction is learned, from predictions for rows that the model had not seen.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Self
 

@@ -1,7 +1,5 @@
 """The ways to resample that a search compares."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What a search refuses before it trains anything."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The classifier that searches for its own resampling."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self

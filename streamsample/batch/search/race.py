@@ -9,8 +9,6 @@ go on after k folds: three in four after two, a third after three, an eighth aft
 measured. Two thirds of that allowance cost about 0.005.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import groupby, product

@@ -1,7 +1,5 @@
 """The table of a search's results, its ranking and its plot."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping, Sequence
 from itertools import product

@@ -1,7 +1,5 @@
 """Scoring trials, each with the probabilities that the search would give if it won."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from inspect import signature

@@ -1,7 +1,5 @@
 """Training on one fold: each candidate with each setting of the estimator."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence

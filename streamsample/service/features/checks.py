@@ -4,8 +4,6 @@ Most events are like a recent one, with its names and types, and with no new ext
 that three times as fast as a loop would, and they pass as they are.
 """
 
-from __future__ import annotations
-
 import logging
 from array import array
 from collections.abc import Callable, Collection, Mapping
@@ -91,7 +89,7 @@ class FeatureChecks:
                 convert(prepare(x) if prepare else x, struct)
                 self._n_events += to_learn
                 return x, x
-            except (ValidationError, LookupError, TypeError, OverflowError):
+            except ValidationError, LookupError, TypeError, OverflowError:
                 pass
         if isinstance(x, str):
             self._check_text(x)

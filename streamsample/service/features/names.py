@@ -1,7 +1,5 @@
 """Watches which features the events have: no more than a limit, and none of the usual missing."""
 
-from __future__ import annotations
-
 import logging
 from collections import Counter
 from collections.abc import Collection, Mapping

@@ -8,8 +8,6 @@ The first 20 values other than 0 say little of the scale, so an outlier among th
 code for "unknown" is always the same, and a real shift is not.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any

@@ -6,8 +6,6 @@ is a number. One of digits alone may be a code, such as a postcode, and stays te
 feature has had a number or the model takes no text there.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress

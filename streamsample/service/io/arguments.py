@@ -1,7 +1,5 @@
 """From what a user gives as a source or a sink, to a `Source` or a `Sink`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """What a loop asks of a source and of a sink."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ the last one, it is the same data, and all that was read of that is checked and 
 is new events.
 """
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -177,7 +175,7 @@ def _content(item: Any) -> bytes:
     """The same for equal items, whatever the order of their keys. It is part of the format."""
     try:
         return _encode(item)
-    except (TypeError, ValueError, OverflowError, RecursionError):  # such as a key that is a number
+    except TypeError, ValueError, OverflowError, RecursionError:  # such as a key that is a number
         if hasattr(item, "keys"):
             return b"".join(sorted(map(_content, dict(item).items())))
         if isinstance(item, tuple):

@@ -1,7 +1,5 @@
 """JSON Lines files, as a source and as a sink."""
 
-from __future__ import annotations
-
 import codecs
 import logging
 import os

@@ -1,7 +1,5 @@
 """Turns SIGTERM and Ctrl-C into a request that a loop grants between two batches."""
 
-from __future__ import annotations
-
 import signal
 import threading
 from typing import Any, Self

@@ -8,8 +8,6 @@ miss labels. So an event is let in, or not, before its label is looked at, with 
 where the demand is the number of events that would be waiting if there were no limit.
 """
 
-from __future__ import annotations
-
 import logging
 from dataclasses import dataclass
 

@@ -11,8 +11,6 @@ Without stamps it is the wall clock. After a restart, labels may have been waiti
 so it goes on from where it stopped, at double speed, until the source has been read to its end.
 """
 
-from __future__ import annotations
-
 import logging
 from collections import deque
 from collections.abc import Mapping

@@ -5,8 +5,6 @@ stay small. Each save sweeps a stretch of it, and moves the old entries to `old_
 late labels look. A stretch is contiguous in both tables, so that dirties few pages.
 """
 
-from __future__ import annotations
-
 import random
 import sqlite3
 from collections.abc import Collection, Iterable

@@ -19,8 +19,6 @@ the length of that outage for as long again, since a backlog may follow in any o
 that of stream processing (Akidau et al. 2015, "The Dataflow Model").
 """
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, field
 from math import ceil, inf, log2
 from typing import Any

@@ -13,8 +13,6 @@ late(a) counts the labels that came when their cohort had age a, and exposure(a)
 in time from the cohorts that have passed that age. So k holds when the traffic changes.
 """
 
-from __future__ import annotations
-
 import logging
 from collections import defaultdict
 from math import ceil, inf

@@ -1,7 +1,5 @@
 """What the user says about late labels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from datetime import timedelta
 

@@ -9,8 +9,6 @@ wait in one queue, and are released in order:
   released out of order.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields

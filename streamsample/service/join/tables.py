@@ -1,7 +1,5 @@
 """The part of the join that is in the database: its queue of rows, and its `ids`."""
 
-from __future__ import annotations
-
 import sqlite3
 from math import inf
 from typing import Any

@@ -1,7 +1,5 @@
 """The checkpoint: one SQLite file with the model, the source positions and the join."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import io

@@ -9,8 +9,6 @@ later run. A save stores the digest in its state, so the tables are of that save
 it. Since it is a sum, a save hashes only the rows that it changes.
 """
 
-from __future__ import annotations
-
 import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

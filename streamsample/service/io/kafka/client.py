@@ -4,15 +4,13 @@ A failure that may pass is retried until it has lasted for `timeout`. All others
 which loses nothing: no position is stored past a message that has not been dealt with.
 """
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from time import monotonic, sleep
 from traceback import walk_tb
-from typing import Any, TypeVar
+from typing import Any
 
 from streamsample._utils.extras import require
 from streamsample.service.errors import SourceError
@@ -103,8 +101,6 @@ class Settings:
     def _without(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: value for name, value in self._config.items() if name not in names}
 
-
-T = TypeVar("T")
 
 # By name, since `retriable()` is False on all but the errors of transactions.
 PASSING = {
@@ -247,7 +243,7 @@ class Retries:
         self._fatal = fatal
         self._failing_since: float | None = None
 
-    def attempt(self, request: Callable[[], T]) -> T | None:
+    def attempt[T](self, request: Callable[[], T]) -> T | None:
         """The answer to a request, or None after a failure that may pass."""
         began = monotonic()
         try:
@@ -261,7 +257,7 @@ class Retries:
         self.recover()
         return answer
 
-    def until_answered(self, request: Callable[[], T]) -> T:
+    def until_answered[T](self, request: Callable[[], T]) -> T:
         while (answer := self.attempt(request)) is None:
             pass
         return answer

@@ -1,7 +1,5 @@
 """A consumer that skips nothing silently, and what it asks the cluster about its topics."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """From a Kafka message to what the loop reads: the user's deserializer, the key and the topic."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from inspect import signature

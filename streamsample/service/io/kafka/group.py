@@ -1,7 +1,5 @@
 """A relay worker's place in its consumer group."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Any

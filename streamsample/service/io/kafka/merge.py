@@ -7,8 +7,6 @@ merged in rounds: ask where each ends now, and hand out all that lies before tho
 Two messages that both have a time of their own go by that, and others by Kafka's timestamps.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from heapq import heappop, heappush
 from math import inf

@@ -5,8 +5,6 @@ batch for a partition fails and its second arrives, the client counts both as de
 has its own way to keep a second batch from overtaking the first.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -62,7 +60,7 @@ class TopicWriter:
             self._producer.flush(0 if self._failure else 1)
             self._producer.purge()
             self._producer.poll(0)
-        del self._producer  # which closes it; older clients have no other way
+        del self._producer  # which closes it
 
     def note_failure(self, error: Any, _: Any) -> None:
         self._failure = self._failure or error

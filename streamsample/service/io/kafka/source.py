@@ -1,9 +1,7 @@
 """The learner's side of Kafka: all the partitions, from the offsets in its checkpoint."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
-from itertools import repeat
+from itertools import starmap, zip_longest
 from threading import Thread
 from time import monotonic
 from typing import Any
@@ -127,7 +125,7 @@ class TopicSource(Source):
     ) -> Batch:
         headers = list(map(self._connection.kafka.Message.headers, messages))
         if timestamps or any(headers):
-            values = map(self._event, values, headers, timestamps or repeat(None))
+            values = starmap(self._event, zip_longest(values, headers, timestamps or ()))
         return Batch(values, lambda i: where(messages[i]), lambda i: messages[i].value())
 
     def _event(self, value: Any, headers: Any, timestamp: float | None) -> Any:

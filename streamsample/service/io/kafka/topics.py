@@ -1,7 +1,5 @@
 """The description of some topics, from which sources and sinks are made."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
