@@ -1,11 +1,16 @@
-"""The loop and the relay on Apache Kafka, beside the loops that one would write by hand.
+"""The loop and the relay on Apache Kafka, beside hand-written loops and Quix Streams.
 
-It starts a broker of its own, so it needs Java and Maven.
+It starts a broker of its own, so it needs Java and Maven. For Quix Streams, QUIX_PYTHON must be the
+interpreter of an environment that has it and river.
 """
 
 import json
+import os
+import subprocess
 import tempfile
 import uuid
+from functools import partial
+from math import nan
 from pathlib import Path
 
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -33,6 +38,7 @@ class Topic:
         self.deserializer = deserializer
         producer = Producer(self.config)
         producer.produce("kept")
+        producer.produce("scores")
         for i, message in enumerate(messages):
             producer.produce(self.name, message, partition=i % PARTITIONS)
             if i % 50_000 == 0:
@@ -83,6 +89,46 @@ def loop(topic, model):
     assert result.learned == topic.size
 
 
+def scoring_by_hand(topic):
+    model, producer = rivers(MODELS["logistic"]()), Producer(topic.config)
+    for number, message in enumerate(topic.polled()):
+        x = json.loads(message.value())
+        y = x.pop("y")
+        proba = model.predict_proba_one(x)
+        score = {"id": number, "decision": proba[True] > 0.5, "probabilities": proba}
+        producer.produce("scores", json.dumps(score), str(number))
+        producer.poll(0)
+        model.learn_one(x, y)
+    producer.flush()
+
+
+def scoring(topic):
+    with tempfile.TemporaryDirectory() as folder:
+        options = {
+            "checkpoint": Path(folder, "saved"),
+            "scores": service.Kafka("scores", topic.config),
+        }
+        result = service.run(ours("logistic"), topic.source(), **options)
+    assert result.counters.scored == topic.size
+
+
+def seconds_with_quix(python, topic):
+    task = json.dumps([topic.consumer_config(), topic.name, "scores", topic.size])
+    script = Path(__file__).parents[1] / "quix_peer.py"
+    return float(subprocess.check_output([python, "-W", "ignore", script, task]))
+
+
+def scoring_rows(address, usual):
+    python = os.environ.get("QUIX_PYTHON")
+    for n, features in ((usual // 2, 10), (usual // 2, 3), (usual // 10, 100), (usual // 50, 10)):
+        topic = Topic(address, as_json(make_events(n, features)))
+        jobs = partial(scoring_by_hand, topic), partial(scoring, topic)
+        hand, mine = best_times(*jobs, budget=8)
+        quix = min(seconds_with_quix(python, topic) for _ in range(3)) if python else nan
+        speeds = (round(n / seconds, -3) for seconds in (hand, quix, mine))
+        yield [n, features, *speeds, hand / mine, quix / mine]
+
+
 def relay_by_hand(topic):
     class Forward(base.Classifier):
         def learn_one(self, x, y):
@@ -125,9 +171,16 @@ def rows(address, usual):
 
 
 def run(options):
+    usual = 50_000 if options.quick else 1_000_000
     with ApacheKafka() as broker:
+        address = broker.nodes[0].address("PLAIN")
+        print_table(
+            "Scoring each event into a topic, in events a second",
+            ["events", "features", "by hand", "Quix", "streamsample", "over hand", "over Quix"],
+            scoring_rows(address, usual),
+        )
         print_table(
             "From Apache Kafka, with checkpoints",
             ["", "events", "features", "by hand, events/s", "streamsample", "ratio"],
-            rows(broker.nodes[0].address("PLAIN"), 50_000 if options.quick else 1_000_000),
+            rows(address, usual),
         )

@@ -404,7 +404,8 @@ class Controller:
         self.target = target
         self.n_targets += 1
         named = target.shares or {}
-        self.tallies = {c: tally for c, tally in self.tallies.items() if tally.seen or c in named}
+        for label in [c for c, tally in self.tallies.items() if not (tally.seen or c in named)]:
+            del self.tallies[label]
         position = self.stream.seen
         for label in named:
             if label not in self.tallies:

@@ -385,7 +385,7 @@ class StreamSampler:
 
     @property
     def classes(self) -> Collection[Label]:
-        # Those named, and then the others as they came.
+        # A live view: those named, and then the others as they came.
         return self._controller.tallies.keys()
 
     @property

@@ -33,10 +33,12 @@ Scoring = tuple[list[Proba], Reading]
 
 _PASS_PREDICTIONS_ON = (RandomWrapper, ReplayOverSampler, FocusedUnderSampler)
 _LOOKED_UP = {
-    "_learners",
+    "_first_learners",
+    "_last_learner",
     "_predictors",
     "_focused",
     "_trainings",
+    "_classes",
     "_counts_itself",
     "last_scoring",
 }
@@ -56,7 +58,8 @@ class Calibrating(Wrapper):
     def _connect(self) -> None:
         """Look up what each event needs. None of it is stored."""
         parts = self._parts()
-        models = self._learners = [model for model, _ in parts]
+        models = [model for model, _ in parts]
+        *self._first_learners, self._last_learner = models  # the last needs no copy of an event
         self._predictors = [
             model.classifier if isinstance(model, _PASS_PREDICTIONS_ON) else model
             for model in models
@@ -65,6 +68,7 @@ class Calibrating(Wrapper):
         self._focused = {i: step for i, step in steps if isinstance(step, FocusedUnderSampler)}
         self.last_scoring = LastScoring()
         self._trainings = [sampler for _, sampler in parts]
+        self._classes = self.sampler.classes
         self._counts_itself = self.sampler not in self._trainings
 
     def learn_one(
@@ -94,16 +98,12 @@ class Calibrating(Wrapper):
         scoring = (scoring or last or self.ask(x, kwargs)) if is_scored else None
         if self._counts_itself:
             self.sampler.observe(y)
-        last_place = len(self._learners) - 1
-        for place, model in enumerate(self._learners):
-            event = x if place == last_place else own_copy(x)
-            keywords = kwargs
-            if scoring and place in self._focused:
-                keywords = {**kwargs, "scoring": scoring[0][place]}
-            if keywords:
-                model.learn_one(event, y, **accepted(model, "learn_one", keywords))
-            else:
-                model.learn_one(event, y)
+        if kwargs or self._focused:
+            self._teach_with_keywords(x, y, scoring, kwargs)
+        else:
+            for model in self._first_learners:
+                model.learn_one(own_copy(x), y)
+            self._last_learner.learn_one(x, y)
 
         if rate != 1.0 or kwargs:
             calibrator.priors.add_weight(y, weight)
@@ -112,12 +112,18 @@ class Calibrating(Wrapper):
             if calibrator.n_scored >= calibrator.refresh_at:
                 calibrator.refresh(self.sampler, self._trainings)
 
+    def _teach_with_keywords(
+        self, x: Any, y: Label, scoring: Scoring | None, kwargs: dict[str, Any]
+    ) -> None:
+        for place, model in enumerate((*self._first_learners, self._last_learner)):
+            keywords = kwargs
+            if scoring and place in self._focused:
+                keywords = {**kwargs, "scoring": scoring[0][place]}
+            model.learn_one(own_copy(x), y, **accepted(model, "learn_one", keywords))
+
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The probability of each class in the real stream."""
-        scoring = self.ask(x, kwargs)
-        if not kwargs:
-            self.last_scoring.keep(x, scoring)
-        return self.real_proba(scoring)
+        return self._predict(x, kwargs)
 
     def predict_balanced_one(self, x: Any, **kwargs: Any) -> Label:
         """The likeliest class once the probabilities are moved to the desired mix."""
@@ -125,9 +131,19 @@ class Calibrating(Wrapper):
 
     def predict_both_one(self, x: Any, **kwargs: Any) -> tuple[Label, dict[Label, float]]:
         """The balanced decision and the real-stream probabilities, from one scoring."""
-        real = Calibrating.predict_proba_one(self, x, **kwargs)
-        balanced = self._under_desired_mix(real)
-        return max(balanced, key=balanced.__getitem__, default=None), real
+        real = self._predict(x, kwargs)
+        factors = self._calibrator.factors_to(self.sampler.target)
+        decision, most = None, 0.0
+        for label, p in real.items():
+            if (balanced := p * factors.get(label, 1.0)) > most or decision is None:
+                decision, most = label, balanced
+        return decision, real
+
+    def _predict(self, x: Any, kwargs: dict[str, Any]) -> dict[Label, float]:
+        scoring = self.ask(x, kwargs)
+        if not kwargs:
+            self.last_scoring.keep(x, scoring)
+        return self.real_proba(scoring)
 
     # These two ask the models, and use their answers. They are for `Thresholded`, not for users.
 
@@ -139,7 +155,7 @@ class Calibrating(Wrapper):
             else:
                 proba = model.predict_proba_one(x)
             probas.append(proba)
-        if -1 in self.sampler.classes and self.sampler.target.binary_model:
+        if -1 in self._classes and self.sampler.target.binary_model:
             probas = list(map(with_minus_one, probas))
         return probas, self._calibrator.read(probas)
 
@@ -161,13 +177,6 @@ class Calibrating(Wrapper):
         proba = {label: min(answer.get(label) or most, most) for label in labels}
         proba[only] = 1.0 - sum(p for label, p in proba.items() if label != only)
         return proba
-
-    def _under_desired_mix(self, real: dict[Label, float]) -> dict[Label, float]:
-        """Not yet scaled to sum to 1."""
-        if len(self._calibrator.prior) < 2:
-            return real
-        factors = self._calibrator.factors_to(self.sampler.target)
-        return {label: p * factors[label] for label, p in real.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _LOOKED_UP}

@@ -82,6 +82,8 @@ class Calibrator:
     def factors_to(self, target: StreamTarget) -> dict[Label, float]:
         """Each class's desired share over its prior. A stray label is not desired."""
         if self._factors is None or self._factors[0] is not target:
+            if len(self.prior) < 2:
+                return {}
             shares = target.shares
             if shares is None:
                 labels = [self.priors.labels[column] for column in self.priors.window_classes]

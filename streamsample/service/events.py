@@ -60,18 +60,21 @@ class EventReader:
     def read(self, message: Any) -> Event | BadEvent | None:
         """The event in a message, or what is wrong with it, or None if it is blank."""
         try:
-            is_json = type(message) is bytes or isinstance(message, str)
-            x = decode(message) if is_json else message
-            if is_json and type(x) is dict and self.parse is None:
+            is_plain = type(message) is bytes and len(message) <= MAX_BYTES
+            x = _loads(message) if is_plain else None
+        except msgspec.DecodeError, UnicodeError, RecursionError:
+            x = None  # `decode` will find out why
+        try:
+            if type(x) is dict and self.parse is None:
                 event = Event(x, x.pop(self.label, None))
-            elif isinstance(x, Event | BadEvent):  # its source has had to read it
-                return x
-            elif x is BLANK or (not is_json and is_empty_row(x, self.label)):
+            elif isinstance(message, Event | BadEvent):  # its source has had to read it
+                return message
+            elif (value := self._value_in(message, x)) is BLANK:
                 return None
-            elif self.parse and (x := _parsed(x, self.parse)) is None:
+            elif self.parse and (value := _parsed(value, self.parse)) is None:
                 return Event()
             else:
-                event = self._own_event(x)
+                event = self._own_event(value)
             if event.y is None:
                 self._check_unlabelled(event.x)
             if self.id is not None:
@@ -79,6 +82,11 @@ class EventReader:
             return event
         except BadEvent as error:
             return error
+
+    def _value_in(self, message: Any, decoded: Any) -> Any:
+        if isinstance(message, bytes | str):
+            return decode(message) if decoded is None else decoded
+        return BLANK if is_empty_row(message, self.label) else message
 
     def _own_event(self, value: Any) -> Event:
         """With features that are ours to change."""
@@ -146,14 +154,15 @@ def decode(message: bytes | str, loads: Callable[[bytes], Any] = _loads) -> Any:
     """The JSON value in a message, or `BLANK`."""
     if isinstance(message, str):
         message = message.encode(errors="surrogatepass")
-    if len(message) > MAX_BYTES:
-        check_size(len(message))
+    check_size(len(message))
     try:
-        return loads(message.removeprefix(BOM_UTF8))
+        return loads(message)
     except RecursionError:
         raise BadEvent(_TOO_DEEP) from None
     except (msgspec.DecodeError, UnicodeError) as error:
-        if not message.removeprefix(BOM_UTF8).strip():
+        if message.startswith(BOM_UTF8):
+            return decode(message.lstrip(BOM_UTF8), loads)
+        if not message.strip():
             return BLANK
         if message.startswith(b"\0\0"):  # the magic byte, and the first of a schema id
             raise BadEvent("not JSON; Kafka needs a deserializer if it has a schema id") from None

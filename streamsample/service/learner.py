@@ -72,6 +72,9 @@ class Outcome(msgspec.Struct, gc=False):
     failures: Sequence[Failure] = ()
 
 
+LEARNED = Outcome(took_event=True, took_label=True)
+
+
 class Learner:
     """A model with all the state around it. `scorer` is the model inside its calibration.
 
@@ -119,7 +122,7 @@ class Learner:
         self._scorer = scorer
         self._predict = predictor(scorer)
         final = final_step(scorer)
-        self._takes_rate = isinstance(final, Calibrating | Thresholded)
+        self._calibrates = isinstance(final, Calibrating | Thresholded)
         self._thresholded = final if isinstance(final, Thresholded) else None
 
     def process(self, event: Event | BadEvent, scored: bool) -> Outcome:
@@ -139,7 +142,7 @@ class Learner:
             score = self._score(x, None, event.rate) if scored else None
             if y is not None:
                 self._learn(to_learn, y, event.rate, score)
-            return Outcome(True, y is not None, score)
+            return Outcome(True, y is not None, score) if scored else LEARNED
         except BadEvent as error:
             self._n_rejected += 1
             return Outcome(error=error)
@@ -252,8 +255,10 @@ class Learner:
         self._n_scored += 1
         if self.prior.factors and probabilities:
             probabilities = self.prior.correct(probabilities)
-        spelled = self.classes.known.get  # river's binary models answer True for the class 1
-        probabilities = {spelled(label, label): p for label, p in probabilities.items()}
+        spelled = self.classes.known.get
+        # Unless a calibration has met both, river's binary models answer True for the class 1.
+        if not (self._calibrates and len(self._learned_classes) > 1):
+            probabilities = {spelled(label, label): p for label, p in probabilities.items()}
         if not self.is_ready:
             return Score(id, self.prior.default, probabilities, ready=False)
         decision = spelled(decision, decision)
@@ -264,7 +269,7 @@ class Learner:
         if not self.is_ready:
             self._ask_if_ready(x)
         try:
-            if rate != 1.0 and self._takes_rate:
+            if rate != 1.0 and self._calibrates:
                 self._scorer.learn_one(x, y, rate=rate)
             else:
                 self._scorer.learn_one(x, y)
@@ -306,15 +311,16 @@ class Learner:
 
     def quality(self, positive: Label) -> Quality:
         known = self.classes.known
+        monitor = self._monitor.up_to_date()
         if positive is not None:
             if (positive := self.classes.find(positive)) not in known:
                 raise unknown_label(positive, known, "the model's classes")
         elif self._thresholded and self._thresholded.positive_class is not None:
             positive = self._thresholded.positive_class
         else:
-            positive = self._monitor.rare_class(known, self.prior.default)
+            positive = monitor.rare_class(known, self.prior.default)
         positive = known.get(positive, positive)
-        return self._monitor.report(positive, self.prior.factors.get(positive, 1.0))
+        return monitor.report(positive, self.prior.factors.get(positive, 1.0))
 
     def state(self) -> State:
         return {

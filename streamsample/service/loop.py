@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from time import monotonic, sleep
@@ -30,7 +30,7 @@ log = logging.getLogger(__package__)
 
 SAVE_INTERVAL = 60  # seconds, for a stream too slow to reach `checkpoint_every`
 FIRST_BATCH = 16  # messages
-LARGEST_BATCH = 1_000
+LARGEST_BATCH = 250  # stays in the processor's cache, and keeps other threads waiting little
 
 
 @dataclass(frozen=True)
@@ -158,13 +158,14 @@ def run(
                 "not to run"
             )
         is_throwaway = is_own and checkpoint is None
-        if is_throwaway and scores is None:
-            with shared.locked() as learner:
+        with shared.locked() as learner:
+            process = learner.process if is_own else shared.process  # only that needs the lock
+            if is_throwaway and scores is None:
                 learner.use(model)  # uncalibrated, as nobody will ever ask it for a score
         stopper = stack.enter_context(Stop(stop))
         reader = as_source(source, events, stopper, shared.has_checkpoint)
         sinks = Sinks(*(open_sink(s, source, stack) for s in (scores, corrections, dead_letters)))
-        loop = Loop(shared, reader, events, sinks, max_rejections)
+        loop = Loop(shared, process, reader, events, sinks, max_rejections)
         has_ended = loop.run(checkpoint_every, stopper, is_throwaway)
     return Result(shared.model, shared.counters, shared.quality(), stopped=not has_ended)
 
@@ -181,12 +182,14 @@ class Loop:
     def __init__(
         self,
         shared: SharedModel,
+        process: Callable[[Any, bool], Outcome],
         source: Source,
         events: EventReader,
         sinks: Sinks,
         max_rejections: int | None,
     ) -> None:
         self._shared = shared
+        self._process_one = process
         self._source = source
         self._events = events
         self._sinks = sinks
@@ -266,14 +269,17 @@ class Loop:
 
     def _process(self, batch: Batch) -> int:
         """Give each message to the model, publish what comes back, and return their number."""
-        process = self._shared.process
+        process = self._process_one
         sink = self._sinks.scores
         scored = sink is not None
         scores: list[Score] = []
         was_ahead, self._is_ahead = self._is_ahead, True
         is_routine = False  # a good event after a good event needs no note
         index = -1
-        for index, event in enumerate(map(self._events.read, batch.messages)):
+        events: Iterable[Any] = map(self._events.read, batch.messages)
+        if not (batch.is_live or self._events.parse or self._events.former_label):
+            events = list(events)  # one step for all is quicker than all steps for each
+        for index, event in enumerate(events):
             if event is None:
                 continue
             outcome = process(event, scored)

@@ -1,18 +1,22 @@
 """How good the recently published scores have been."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from heapq import nlargest
-from math import isnan, log
+from itertools import repeat
+from math import isnan, log, sumprod
 from typing import Any
 
 from streamsample.core.labels import Label
 
 MEMORY = 200  # events of the second commonest class
 LONGEST = 1_000_000  # events, for when there is hardly any of that class
-FADE_EVERY = 128  # events
+BLOCK = 128  # events that are summed at once, and then fade
 HEAD_START = 20  # events, so that a first label of the rare class does not make it the common one
+
+Pair = tuple[Label, dict[Label, float], Label, float]
+"""A decision, its probabilities, the label and the weight."""
 
 _SUMS = ("published", "true", "decided", "right", "predicted", "loss")
 
@@ -66,37 +70,60 @@ class Monitor:
         self._decided = self._sums["decided"]
         self._right = self._sums["right"]
         self._predicted = self._sums["predicted"]
-        self._loss = self._sums["loss"]
-        self._n_published: int = state.get("n_published", 0)
-        self._n_paired: int = state.get("n_paired", 0)
+        self._loss = self._sums["loss"]  # of all classes together
+        self._decisions: list[tuple[Label, float]] = list(state.get("decisions", ()))
+        self._pairs: list[Pair] = list(state.get("pairs", ()))
 
     def state(self) -> dict[str, Any]:
         sums = {name: dict(by_class) for name, by_class in self._sums.items()}
-        return {**sums, "n_published": self._n_published, "n_paired": self._n_paired}
+        return {**sums, "decisions": list(self._decisions), "pairs": list(self._pairs)}
 
     def publish(self, decision: Label, weight: float) -> None:
-        self._published[decision] += weight
-        self._n_published += 1
-        if self._n_published % FADE_EVERY == 0:
+        self._decisions.append((decision, weight))
+        if len(self._decisions) == BLOCK:
+            self._sum_decisions()
             _fade(self._published)
 
     def pair(
-        self, decision: Label, probabilities: Mapping[Label, float], y: Label, weight: float
+        self, decision: Label, probabilities: dict[Label, float], y: Label, weight: float
     ) -> None:
-        p = probabilities.get(y, 0.0)
-        if isnan(p):
-            return
-        self._true[y] += weight
-        self._decided[decision] += weight
-        if decision == y:
-            self._right[y] += weight
-        if probabilities:
-            self._loss[y] -= weight * log(p + 1e-15)
-            for label, p in probabilities.items():
-                self._predicted[label] += weight * p
-        self._n_paired += 1
-        if self._n_paired % FADE_EVERY == 0:
+        self._pairs.append((decision, probabilities.copy(), y, weight))
+        if len(self._pairs) == BLOCK:
+            self._sum_pairs()
             _fade(self._true, self._decided, self._right, self._predicted, self._loss)
+
+    def up_to_date(self) -> Monitor:
+        """A copy in which all is summed, for `rare_class` and `report`."""
+        copy = Monitor(self.state())
+        copy._sum_decisions()
+        copy._sum_pairs()
+        return copy
+
+    def _sum_decisions(self) -> None:
+        for (decision, weight), count in Counter(self._decisions).items():
+            self._published[decision] += weight * count
+        self._decisions = []
+
+    def _sum_pairs(self) -> None:
+        pairs, self._pairs = self._pairs, []
+        if not pairs:
+            return
+        decisions, probabilities, ys, weights = zip(*pairs, strict=True)
+        of_truth = list(map(dict.get, probabilities, ys, repeat(0.0), strict=False))
+        if isnan(sum(of_truth)):
+            self._pairs = [pair for pair, p in zip(pairs, of_truth, strict=True) if not isnan(p)]
+            self._sum_pairs()
+            return
+        for (decision, y, weight), count in Counter(
+            zip(decisions, ys, weights, strict=True)
+        ).items():
+            self._true[y] += weight * count
+            self._decided[decision] += weight * count
+            self._right[y] += weight * count * bool(decision == y)
+        if any(probabilities):
+            self._loss[None] -= sumprod(weights, [log(p + 1e-15) for p in of_truth])
+        for label in set().union(*probabilities):
+            self._predicted[label] += sumprod(weights, [p.get(label, 0.0) for p in probabilities])
 
     def rare_class(self, classes: Iterable[Label], default: Label) -> Label:
         """The second commonest. Until the labels show otherwise, the default or 0 is common."""

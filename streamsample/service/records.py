@@ -1,6 +1,7 @@
 """What a service gives out: scores, corrections, dead letters and counters."""
 
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from streamsample.core.labels import Label
 LONGEST_QUOTE = 65_536  # even when every byte is escaped, a dead letter fits in a Kafka message
 
 
+@lru_cache(typed=True)
 def spell(label: Label) -> str:
     """A class as text, as JSON would write it."""
     return str(label).lower() if isinstance(label, bool) else str(label)

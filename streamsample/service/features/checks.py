@@ -8,9 +8,10 @@ import logging
 from array import array
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter, itemgetter
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from msgspec import Meta, ValidationError, convert, defstruct
 
@@ -37,7 +38,8 @@ _NONE_USUAL = (1, 0)
 _fields_of = attrgetter(*Range.__match_args__)  # dataclasses.astuple copies, which is slow
 
 
-class Shape(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Shape:
     """An event is usual if it converts to `struct`, once `prepare`, if any, has been applied."""
 
     struct: Any
@@ -83,10 +85,9 @@ class FeatureChecks:
         """The features to score, and those to learn. They differ only by outliers."""
         if to_learn and self._is_provisional:
             self._start_learning()
-        if self._shape:
-            struct, prepare = self._shape
+        if shape := self._shape:
             try:
-                convert(prepare(x) if prepare else x, struct)
+                convert(shape.prepare(x) if shape.prepare else x, shape.struct)
                 self._n_events += to_learn
                 return x, x
             except ValidationError, LookupError, TypeError, OverflowError:

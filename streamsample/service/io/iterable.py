@@ -63,9 +63,11 @@ class IterableSource(Source):
         if self._ending:
             raise self._ending
         start = self._count
-        return Batch(
-            self._next(most), lambda i: f"item {start + i}", lambda _: self._last, self._is_live
-        )
+        items = self._next(most)
+        if self._is_live:
+            return Batch(items, lambda i: f"item {start + i}", lambda _: self._last, is_live=True)
+        held = list(items)
+        return Batch(held, lambda i: f"item {start + i}", held.__getitem__)
 
     def _next(self, most: int) -> Iterator[Any]:
         """Lazy, since an item of a live source must not wait for the rest of its batch."""

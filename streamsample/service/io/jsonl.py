@@ -19,7 +19,7 @@ from streamsample.service.store.checkpoint import FilePath
 
 log = logging.getLogger("streamsample.service")
 
-BLOCK = 1 << 16
+BLOCK = 1 << 15
 ENDINGS = (b"\n", b"\r")
 EDGE = 256  # bytes before the offset, by which a followed file is seen to be overwritten
 
