@@ -15,6 +15,8 @@ from streamsample.service import Sink, Source, run
 class EventTable(Source):
     """Its position is the number of the last row that it has given out."""
 
+    name = "events"
+
     def __init__(self, database):
         self.database = database
 
@@ -32,9 +34,9 @@ class EventTable(Source):
     def position(self):
         return self.last
 
-    def committed(self):
+    def committed(self, position):
         with self.database:
-            self.database.execute("DELETE FROM events WHERE number <= ?", (self.last,))
+            self.database.execute("DELETE FROM events WHERE number <= ?", (position,))
 
 
 class ScoreTable(Sink):

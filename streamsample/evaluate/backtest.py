@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from copy import copy
 from time import perf_counter
 from typing import Any
 
@@ -14,7 +13,7 @@ from streamsample.evaluate.history import Truth
 from streamsample.evaluate.recording import Recording, Run
 from streamsample.evaluate.training import updates_of
 from streamsample.service.errors import BadEvent
-from streamsample.service.events import Event
+from streamsample.service.events import Event, own_features
 from streamsample.service.features.types import Declared
 from streamsample.service.join import Join
 from streamsample.service.shared import SharedModel
@@ -67,8 +66,9 @@ class Served:
             raise ValueError(f"the labels {list_labels(labels)} spell one class in two ways")
 
     def take(self, message: Event) -> None:
+        x = None if message.x is None else own_features(message.x)
         start = perf_counter()
-        outcome = self._shared.process(replace(message, x=copy(message.x)), scored=True)
+        outcome = self._shared.process(replace(message, x=x), scored=True)
         self._shared.relieve_memory()
         self._recording.seconds += perf_counter() - start
         if outcome.error:

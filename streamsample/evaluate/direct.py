@@ -3,6 +3,8 @@
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from copy import copy
+from itertools import chain, islice
 from time import perf_counter
 from typing import Any
 
@@ -16,6 +18,8 @@ from streamsample.online.thresholded import Thresholded
 from streamsample.service import scoring
 from streamsample.service.features.types import NUMBER, Declared, Misfit, Types, kind_of
 
+FIRST_ROWS = 100  # fix the types beforehand, as no model here is guarded against an odd first cell
+
 
 def play(
     models: dict[str, Any],
@@ -27,8 +31,10 @@ def play(
     waiting: deque[tuple[Any, Label]] = deque()
     with ExitStack() as stack:
         players = {name: Direct(model, stack) for name, model in models.items()}
-        cells = Cells(features)
-        for number, (x, y, _, _) in enumerate(events):
+        events = iter(events)
+        first = [case._replace(x=copy(case.x)) for case in islice(events, FIRST_ROWS)]
+        cells = Cells(features, [case.x for case in first])
+        for number, (x, y, _, _) in enumerate(chain(first, events)):
             x = cells.in_types(x, number)
             truth.add(y)
             waiting.append((dict(x) if delay and isinstance(x, dict) else x, y))
@@ -48,8 +54,12 @@ def play(
 class Cells:
     """Holds each feature to one type, as the service does. A cell that does not fit is missing."""
 
-    def __init__(self, declared: Declared | None) -> None:
+    def __init__(self, declared: Declared | None, first: list[Any]) -> None:
         self._types = Types(declared, {})
+        self._n_misfits = 0
+        self._first_misfit = ""
+        for number, x in enumerate(first):
+            self.in_types(x, number)
         self._n_misfits = 0
         self._first_misfit = ""
 
@@ -59,7 +69,8 @@ class Cells:
         types = self._types
         cells = {}
         for name, came_as in x.items():
-            if type(came_as) in (float, int) and types.fixed.get(name) == NUMBER:
+            is_number = type(came_as) in (float, int) and types.fixed.get(name) == NUMBER
+            if is_number and name not in types.limits:
                 cells[name] = came_as
                 continue
             try:
@@ -75,7 +86,7 @@ class Cells:
 
     def warn(self) -> None:
         if self._n_misfits:
-            problem = f"{self._n_misfits:,} cells were left out, first in {self._first_misfit}"
+            problem = f"cells left out: {self._n_misfits:,}, the first in {self._first_misfit}"
             warn(problem, UserWarning)
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -89,12 +90,11 @@ class EventReader:
         return BLANK if is_empty_row(message, self.label) else message
 
     def _own_event(self, value: Any) -> Event:
-        """With features that are ours to change."""
         if hasattr(value, "keys"):  # a mapping, or a row of pandas or of a database
-            x: Any = dict(value)
+            x = own_features(value)
             y = x.pop(self.label, None)
         elif isinstance(value, tuple) and len(value) == 2 and are_features(value[0]):
-            x = value[0] if isinstance(value[0], str) else dict(value[0])
+            x = own_features(value[0])
             y = value[1]
         else:
             raise BadEvent(f"not a JSON object but {type(value).__name__}; parse can reshape it")
@@ -126,6 +126,16 @@ def are_features(x: Any) -> bool:
     return isinstance(x, str) or hasattr(x, "keys")  # a text is for a text pipeline
 
 
+def own_features(x: Any) -> Any:
+    """A copy that is ours to change. Decimals become floats, as msgspec would pass them as such."""
+    if isinstance(x, str):
+        return x
+    x = dict(x)
+    if Decimal in map(type, x.values()):
+        x |= {n: math.nan if v.is_nan() else float(v) for n, v in x.items() if type(v) is Decimal}
+    return x
+
+
 def rows_of(source: Any) -> Any:
     """The rows of a data frame, as dicts. Anything else comes back as it is."""
     if is_into_dataframe(source):
@@ -141,8 +151,8 @@ def is_blank(value: Any) -> bool:
 
 def is_empty_row(row: Any, label: str) -> bool:
     """A table's blank line: it has cells, and nothing in them."""
-    is_unlabelled = isinstance(row, dict) and label in row and is_blank(row[label])
-    return is_unlabelled and all(map(is_blank, row.values()))
+    is_unlabelled = hasattr(row, "keys") and label in row.keys() and is_blank(row[label])  # noqa: SIM118
+    return is_unlabelled and all(map(is_blank, dict(row).values()))
 
 
 def check_size(size: int) -> None:

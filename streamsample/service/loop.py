@@ -15,7 +15,7 @@ from streamsample.service.events import EventReader, Parse
 from streamsample.service.features.names import MAX_FEATURES
 from streamsample.service.features.types import Declared
 from streamsample.service.io.arguments import SinkLike, SourceLike, as_source, open_sink
-from streamsample.service.io.base import PAUSE, Batch, Sink, Source
+from streamsample.service.io.base import PAUSE, Batch, BatchSource, Sink
 from streamsample.service.io.stopping import Stop
 from streamsample.service.join import Join
 from streamsample.service.learner import Failure, Outcome
@@ -183,7 +183,7 @@ class Loop:
         self,
         shared: SharedModel,
         process: Callable[[Any, bool], Outcome],
-        source: Source,
+        source: BatchSource,
         events: EventReader,
         sinks: Sinks,
         max_rejections: int | None,
@@ -195,7 +195,7 @@ class Loop:
         self._sinks = sinks
         self._rejections = Rejections(sinks.dead_letters, max_rejections)
         self._n_unsaved = 0  # messages
-        self._is_ahead = False  # whether the model has events that the saved position is before
+        self._is_in_batch = False
         self._has_begun = False
 
     def run(self, checkpoint_every: int, stop: Stop, is_throwaway: bool) -> bool:
@@ -206,16 +206,17 @@ class Loop:
             with closing(self._source):
                 return self._read_until_done(checkpoint_every, stop, is_throwaway)
         finally:
-            if not self._is_ahead:  # or else it must never be saved, so it stays claimed
+            # A model that is ahead of the saved position must never be saved, and stays claimed.
+            if not (self._n_unsaved or self._is_in_batch):
                 self._shared.let_go()
 
     def _open(self, saved: State) -> None:
         events = self._events
-        self._name = self._source.name or type(self._source).__name__
+        name = self._source.name
         with self._shared.locked() as learner:
             is_feature = learner.features.names.__contains__
-            progress = Progress(saved, self._name, events.label, events.id is not None, is_feature)
-            self._n_late_before = learner.join.n_late_at_first
+            progress = Progress(saved, name, events.label, events.id is not None, is_feature)
+            self._n_overtaken_before = learner.join.n_overtaken
         self._progress = progress
         if not progress.field.has_given_a_label:
             events.former_label = progress.field.former_name
@@ -223,7 +224,8 @@ class Loop:
 
     def _read_until_done(self, checkpoint_every: int, stop: Stop, is_throwaway: bool) -> bool:
         self._position = self._source.position()
-        dumps(self._position, f"the position of {self._name}")  # fail now, not at the first save
+        dumps(self._position, f"the position of {self._source.name}")  # fail now, not later
+        self._progress.begin_at(self._position)
         size = FIRST_BATCH
         saved_at = monotonic()
         while not stop.requested:
@@ -253,59 +255,61 @@ class Loop:
 
     def _read(self, most: int) -> Batch | None:
         try:
-            read = self._source.read(most)
-            if read is None or isinstance(read, Batch):
-                return read
-            messages = list(read)
+            return self._source.read(most)
         except Exception:
             self._finish()  # what came before the source's failure is good
             raise
         finally:
             self._shared.lag = self._source.lag
-        if not messages:
-            sleep(PAUSE / 10)
-        start = self._position
-        return Batch(messages, lambda i: f"{self._name}:{start}+{i}", messages.__getitem__)
 
     def _process(self, batch: Batch) -> int:
         """Give each message to the model, publish what comes back, and return their number."""
         process = self._process_one
-        sink = self._sinks.scores
-        scored = sink is not None
+        scored = self._sinks.scores is not None
         scores: list[Score] = []
-        was_ahead, self._is_ahead = self._is_ahead, True
-        is_routine = False  # a good event after a good event needs no note
-        index = -1
         events: Iterable[Any] = map(self._events.read, batch.messages)
         if not (batch.is_live or self._events.parse or self._events.former_label):
             events = list(events)  # one step for all is quicker than all steps for each
-        for index, event in enumerate(events):
-            if event is None:
-                continue
-            outcome = process(event, scored)
-            if score := outcome.score:
-                if score.id is None:
-                    score.id = batch.where(index)
-                scores.append(score)
-                if sink and batch.is_live:
-                    sink.write(scores)
-                    scores = []
-            if not (is_routine and outcome.took_event) or outcome.failures:
-                is_routine = self._note(outcome, batch, index)
-        if sink and scores:
-            sink.write(scores)
+        self._is_in_batch = True
+        follows_a_good_event = False  # then another needs no note
+        index = -1
+        try:
+            for index, event in enumerate(events):
+                if event is None:
+                    continue
+                outcome = process(event, scored)
+                if score := outcome.score:
+                    if score.id is None:
+                        score.id = batch.where(index)
+                    scores.append(score)
+                    if batch.is_live:
+                        self._publish(scores)
+                if not (follows_a_good_event and outcome.took_event) or outcome.failures:
+                    self._note(outcome, batch, index)
+                    has_labels = self._progress.field.has_given_a_label
+                    follows_a_good_event = outcome.took_event and has_labels
+        finally:
+            self._publish(scores)
         self._position = self._source.position()
         self._n_unsaved += index + 1
-        self._is_ahead = was_ahead or index >= 0
-        self._has_begun = self._has_begun or index >= 0
-        if self._events.id is not None and index >= 0:
-            self._rejections.check_late_labels(self._n_late_at_first())
+        self._is_in_batch = False
+        if index >= 0:
+            self._has_begun = True
+            self._rejections.check_order(self._n_overtaken())
         return index + 1
 
-    def _note(self, outcome: Outcome, batch: Batch, index: int) -> bool:
-        """Publish all but the score, and watch the set-up. Says if good events are now routine."""
+    def _publish(self, scores: list[Score]) -> None:
+        if scores and self._sinks.scores is not None:
+            records = scores.copy()
+            scores.clear()
+            self._sinks.scores.write(records)
+
+    def _note(self, outcome: Outcome, batch: Batch, index: int) -> None:
+        """Publish all but the score, and watch for a wrong set-up."""
         field = self._progress.field
-        if error := outcome.error:
+        if (error := outcome.error) and outcome.took_label:
+            self._rejections.send(error, batch.where(index), batch.original(index))
+        elif error:
             doubts_field = isinstance(error, BadLabel) and field.with_ids
             doubts_field = doubts_field and not field.has_given_a_label
             self._rejections.report(error, batch.where(index), batch.original(index), doubts_field)
@@ -315,25 +319,27 @@ class Loop:
             self._rejections.note_label()
             field.has_given_a_label = True
             self._events.former_label = None
-        if outcome.correction and self._sinks.corrections:
+        if outcome.correction and self._sinks.corrections is not None:
             self._sinks.corrections.write([outcome.correction])
         self._report_failures(outcome.failures)
-        return outcome.took_event and field.has_given_a_label
 
     def _report_failures(self, failures: Sequence[Failure]) -> None:
         for failure in failures:
             self._rejections.report_waiting(*failure)
 
-    def _n_late_at_first(self) -> int:
+    def _n_overtaken(self) -> int:
+        """The labels that the clock has overtaken, if they are most, and this run has had one."""
         with self._shared.locked() as learner:
-            return learner.join.n_late_at_first - self._n_late_before
+            join = learner.join
+            is_news = join.n_overtaken > self._n_overtaken_before
+            return join.n_overtaken if is_news and join.are_most_labels_overtaken else 0
 
     def _finish(self) -> None:
         self._warn()
-        if self._rejections.are_all:  # once the set-up is right, those messages are needed
+        if self._rejections.has_rejected_all:  # once the set-up is right, those messages are needed
             log.warning("Nothing was learned, as all was rejected: %s", self._shared.counters)
             self._flush()
-            self._is_ahead = False
+            self._n_unsaved = 0
         else:
             self._rejections.check_events()
             self._commit()
@@ -342,9 +348,9 @@ class Loop:
         counters = self._shared.counters
         if self._has_begun and not self._progress.field.has_given_a_label:
             log.warning("No label has come. Are the labels in field %r?", self._events.label)
-        if n_late := self._n_late_at_first():
+        if n_late := self._n_overtaken():
             log.warning(
-                "The first %s labels came after their events' wait was over. Are the events and "
+                "%s labels came after their events' wait was over. Are the events and "
                 "the labels sorted together by time, and is max_age long enough?",
                 n_late,
             )
@@ -356,19 +362,21 @@ class Loop:
             )
 
     def _flush(self) -> None:
-        for sink in filter(None, self._sinks):
-            sink.flush()
+        for sink in self._sinks:
+            if sink is not None:
+                sink.flush()
 
     def _commit(self) -> None:
         self._flush()  # first, so that a crash repeats output and never loses it
         self._rejections.check_labels()
+        done_with = self._position
         if self._shared.has_checkpoint:
             self._shared.commit(self._progress.state(self._position))
+            done_with = self._progress.done_with(self._position)
         else:
             self._shared.relieve_memory()
-        self._source.committed()
         self._n_unsaved = 0
-        self._is_ahead = False
+        self._source.committed(done_with)
         log.info("So far: %s", self._shared.counters)
-        if self._sinks.scores:
+        if self._sinks.scores is not None:
             log.info("Recently, %s", self._shared.quality())

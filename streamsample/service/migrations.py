@@ -68,7 +68,6 @@ def _join_from_2(old: dict[str, Any]) -> dict[str, Any]:
         "pace": pace | {"n_skipped": pace.get("passed_over", 0)},
         "next": old.get("turn", 0),
         "ahead": [(1 - RECENT if clock["now"] == -inf else 0, seq) for seq in undated],
-        "has_had_a_label_in_time": bool(old["labels"]),
     }
 
 

@@ -61,6 +61,15 @@ class Progress:
         """Where the source goes on, or None for its start."""
         return self._positions.get(self.field.source)
 
+    def begin_at(self, position: Any) -> None:
+        """Note where the source has opened, in case it must be read again."""
+        self.field.start = {self.field.source: position} | self.field.start
+
+    def done_with(self, position: Any) -> Any:
+        """The position before which no later run will read, once this one is saved."""
+        may_go_back = not (self.field.has_given_a_label or self.field.with_ids)
+        return self.field.start[self.field.source] if may_go_back else position
+
     def state(self, position: Any) -> State:
         positions = self._positions | {self.field.source: position}
         return {"positions": positions, "label_field": asdict(self.field)}

@@ -145,7 +145,7 @@ class Counters:
     overflowed
         Events and labels that were left out, to stay within `max_size`.
     clipped
-        Events with an outlier, in whose place the nearest earlier value was learned.
+        Events with an outlier, which were learned without it.
     incomplete
         Events that lacked a feature which nine in ten of the first 20 had.
     new_features

@@ -13,7 +13,7 @@ log = logging.getLogger(__package__)
 MAX_REJECTIONS = 1_000
 FEW = 2  # so few bad messages say nothing about the set-up
 MOST_LOST = 100  # labels or waiting events, which are scarcer than events
-MOST_LATE = 20  # the first labels to come are the quickest, so some of them must be in time
+MOST_OVERTAKEN = 20  # labels, if they are also more than have come in time
 
 
 class Rejections:
@@ -45,8 +45,7 @@ class Rejections:
     def report(
         self, error: BadEvent, position: str, message: Any, doubts_label_field: bool = False
     ) -> None:
-        log.warning("Rejected %s: %s", position, error)
-        self._publish(DeadLetter(str(error), position, message))
+        self.send(error, position, message)
         self.count += 1
         self.streak += 1
         if self._most and self.streak >= self._most:
@@ -56,6 +55,11 @@ class Rejections:
             self._last_bad_label = self._last
             self.check_labels(MOST_LOST - 1)
 
+    def send(self, error: BadEvent, position: str, message: Any) -> None:
+        """Only the dead letter, which casts no doubt on the set-up."""
+        log.warning("Rejected %s: %s", position, error)
+        self._publish(DeadLetter(str(error), position, message))
+
     def report_waiting(self, letter: DeadLetter, in_a_row: int) -> None:
         """An event that the model refused after its wait."""
         self._publish(letter)
@@ -64,12 +68,12 @@ class Rejections:
 
     def _publish(self, letter: DeadLetter) -> None:
         self._last = letter
-        if self._sink:
+        if self._sink is not None:
             self._sink.write([letter])
 
     def allow_saving(self, is_overdue: bool) -> bool:
         """Not in the midst of bad messages, which a run with the right set-up must read again."""
-        if self._n_bad_labels or self.are_all:
+        if self._n_bad_labels or self.has_rejected_all:
             return False
         return self.streak <= (FEW if is_overdue else 0)
 
@@ -78,11 +82,11 @@ class Rejections:
         return not self.streak or (is_idle and self._has_taken_an_event)
 
     @property
-    def are_few(self) -> bool:
+    def is_streak_short(self) -> bool:
         return self.streak <= FEW
 
     @property
-    def are_all(self) -> bool:
+    def has_rejected_all(self) -> bool:
         """Whether every message of this run has been rejected."""
         return bool(self.count) and not (self._has_taken_an_event or self._n_labels)
 
@@ -91,18 +95,18 @@ class Rejections:
         if self._most and self._n_bad_labels > most:
             _stop(self._last_bad_label, f"all {self._n_bad_labels} labels so far were rejected")
 
-    def check_late_labels(self, n_at_first: int) -> None:
-        if self._most and n_at_first >= MOST_LATE:
+    def check_order(self, n_overtaken: int) -> None:
+        if self._most and n_overtaken >= MOST_OVERTAKEN:
             raise TooManyRejections(
-                f"the first {n_at_first:,} labels all came after their events' wait was over, so "
-                "the model has learned none of them. Sort the events and the labels together by "
-                "time, or raise max_age, and start with a new checkpoint; or go on regardless with "
+                f"{n_overtaken:,} labels came after their events' wait was over, which is more "
+                "than came in time. Sort the events and the labels together by time, or raise "
+                "max_age, and start with a new checkpoint; or go on regardless with "
                 "max_rejections=None."
             )
 
     def check_events(self) -> None:
         """At the end of a run."""
-        if self._most and not self.are_few and not self._has_taken_an_event:
+        if self._most and not self.is_streak_short and not self._has_taken_an_event:
             _stop(self._last, f"{self.count:,} messages were rejected, and no event was taken")
 
 

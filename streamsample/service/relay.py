@@ -107,9 +107,9 @@ def relay(
 
         def flush() -> bool:
             forwarder.flush()
-            if letters:
+            if letters is not None:
                 letters.flush()
-            return refusals.are_few
+            return refusals.is_streak_short
 
         connection = source._connect(needs_group=True)
         stack.callback(connection.consumer.close)

@@ -16,6 +16,7 @@ from streamsample.online.wrapper import TARGETS, Wrapper
 from streamsample.service import migrations
 from streamsample.service.classes import classes_of
 from streamsample.service.errors import CheckpointError
+from streamsample.service.features.types import Types
 from streamsample.service.join.tables import Queue, Tables
 from streamsample.service.scoring import calibrated
 from streamsample.service.store.checkpoint import Checkpoint, FilePath, dumps
@@ -74,9 +75,9 @@ def _clones(layer: Any) -> Iterator[Any]:
 def replace_model(checkpoint: FilePath, model: Any) -> None:
     """Put a new model, blank or trained, into a checkpoint whose writer has stopped.
 
-    The source positions, the waiting events and the counters stay. The old model is not loaded,
-    so this also works when it no longer can be, as after an upgrade of river. The new one must
-    take the features of the events that wait, or it is refused.
+    The source positions, the waiting events, the declared features and the counters stay. The old
+    model is not loaded, so this also works when it no longer can be, as after an upgrade of river.
+    The new one must take the features of the events that wait, or it is refused.
 
     The quality and the calibration start afresh, but the correction for late labels stays. So if
     many labels come after `max_age`, train the new model on the labels as they stood at that age.
@@ -102,6 +103,8 @@ def replace_model(checkpoint: FilePath, model: Any) -> None:
         classes = classes_of(model, None, ())
         if refused := [y for y in state["join"].get("labels", ()) if not classes.allows(y)]:
             raise ValueError(f"the new model cannot learn the join's labels {refused}")
+        if types := migrations.upgraded(saved).get("features", {}).get("types"):
+            state["features"] = {"types": Types(None, types).only_declared().state()}
         state["models"] = dumps((model, calibrated(model)))
         state["description"] = describe(model)
         tables = Tables(file, state["join"].get("tables", {}))

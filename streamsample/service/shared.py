@@ -14,7 +14,7 @@ from streamsample.core.labels import Label
 from streamsample.online.models import check_classifier
 from streamsample.service import migrations
 from streamsample.service.errors import BadEvent, CheckpointError
-from streamsample.service.events import Event, are_features
+from streamsample.service.events import Event, are_features, own_features
 from streamsample.service.features.names import MAX_FEATURES
 from streamsample.service.features.types import Declared
 from streamsample.service.io.base import Lag
@@ -286,8 +286,7 @@ class SharedModel:
 def _event(x: Any, y: Label, id: Any, rate: float = 1.0) -> Event | BadEvent:
     if not are_features(x):
         return BadEvent(f"features must be a mapping, got {x!r:.80}")
-    # A copy, as a model may keep it while its caller changes it.
-    return Event(x if isinstance(x, str) else dict(x), y, id, None, rate)
+    return Event(own_features(x), y, id, None, rate)
 
 
 def load(checkpoint: FilePath) -> SharedModel:

@@ -23,9 +23,11 @@ YEAR_1980 = 315_532_800  # earlier milliseconds could be digits such as 20240101
 _NUMBER = re.compile(r"(?!\d{8}$)\d+(\.\d*)?")  # eight digits are an ISO 8601 date
 _YEAR_FIRST = re.compile(r"(?<![\d:/.+-])\d{4}([/. -]\d\d?[/. -]\d|\d{4})")
 _MONTH_NAME = re.compile("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
-# dateutil reads UTC+3 as POSIX does, three hours behind. An offset needs no zone's name after it.
+# dateutil reads UTC+3 as POSIX does, three hours behind. With an offset, the zone needs no name.
 _NAMED_OFFSET = re.compile(
-    r"(?:UTC|GMT|UT|Z) ?([+-])(\d\d?)(?::?(\d\d))?\b(?: ?\(.*\))?", re.IGNORECASE
+    r"(:\d\d(?:\.\d+)? ?(?:[AP]M ?)?)(?![AP]M)[A-Z]{1,5} ?([+-])(\d\d?)(?::?(\d\d))?(?![\d/.-])"
+    r"(?: ?\(.*\))?",
+    re.IGNORECASE,
 )
 _DATE_DIGITS = re.compile(r"(19[7-9]\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 
@@ -84,7 +86,7 @@ def _from_number(number: float) -> float:
 def _from_text(text: str) -> datetime:
     with suppress(ValueError):
         return datetime.fromisoformat(text.replace("/", "-"))
-    text = _NAMED_OFFSET.sub(lambda m: f" {m[1]}{m[2]:0>2}:{m[3] or '00'}", text[:100])
+    text = _NAMED_OFFSET.sub(lambda m: f"{m[1]} {m[2]}{m[3]:0>2}:{m[4] or '00'}", text[:100])
     # The parser takes what a text leaves out from its default, so two defaults show a gap.
     readings = {
         parser.parse(text, default=default, tzinfos=_zone)

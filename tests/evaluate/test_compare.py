@@ -112,7 +112,7 @@ def test_an_odd_cell_is_named_its_column_stays_numeric_and_an_empty_row_is_skipp
         model = (texts + numbers) | linear_model.LogisticRegression()
         return compare({"model": model}, rows, join=join)["model"]["average_precision"]
 
-    clean = [{"a": event["a"], "y": event["y"]} for event in payments(1_000, rare=0.2)]
+    clean = [{"a": round(100 * event["a"]), "y": event["y"]} for event in payments(1_000, rare=0.2)]
     rows = [row | {"a": str(row["a"])} for row in clean]  # as pandas reads such a column
     rows[place]["a"] = rows[500]["a"] = "#VALUE!"
     rows.insert(700, {"a": None, "y": None})

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from river import compose, feature_extraction, linear_model, naive_bayes, preprocessing, tree
 
-from streamsample.service import BadEvent, SharedModel, load, run
+from streamsample.service import BadEvent, SharedModel, load, replace_model, run
 from tests.service.formats import state_in
 from tests.service.helpers import Recorder, fraud_model, logistic, payments, predictions
 
@@ -100,7 +100,7 @@ def test_a_wild_value_is_scored_but_does_not_ruin_the_model(places, wild, caplog
         events[place]["a"] = wild
     result = run(fraud_model(), iter(events), scores=scores.append)
     assert (len(scores), result.learned, result.counters.clipped) == (20_000, 20_000, len(places))
-    assert caplog.text.count("far out of range") == 1
+    assert caplog.text.count("an outlier") == 1
     clean = run(fraud_model(), amounts(20_000)).model
     for probe in ({"a": 30}, {"a": 90}):
         expected = clean.predict_proba_one(probe)
@@ -136,16 +136,47 @@ def learned_values(model, values, **options):
     return seen
 
 
-def test_an_outlier_is_learned_as_the_nearest_value_unless_a_tree_or_limits_take_it():
+def test_an_outlier_is_learned_as_missing_unless_a_tree_or_limits_take_it():
     values = [*range(1, 50), 10**9, -(10**9)]
-    assert learned_values(Recorder(), values)[-2:] == [49, 1]
+    assert learned_values(Recorder(), values)[-2:] == [None, None]
+    assert learned_values(Recorder(), [50, 40, 60, 99_999, 45]) == [50, 40, 60, None, 45]
     assert learned_values(tree.HoeffdingTreeClassifier(), values) == values
     assert learned_values(Recorder(), values, features={"a": (0, 10**9)}) == values[:-1]
 
 
-def test_a_model_that_needs_each_feature_gets_a_large_first_value():
-    model = compose.FuncTransformer(lambda x: {"days": x["at"] / 86_400}) | logistic()
-    assert run(model, [{"at": 1.7e9, "y": 0}] * 3).learned == 3
+def test_a_model_that_needs_each_feature_gets_the_nearest_value_or_a_first_one_as_it_is():
+    model = compose.FuncTransformer(lambda x: {"at": x["at"]}) | Recorder()
+    result = run(model, [{"at": at, "y": 0} for at in (1.7e9, 1.8e9, 1e30)])
+    assert [x["at"] for x, _ in result.model[-1].examples] == [1.7e9, 1.8e9, 1.8e9]
+
+
+@pytest.mark.parametrize("make", [Recorder, logistic])
+def test_text_that_reads_as_a_number_is_one_whatever_the_model_and_the_log_says_so(make, caplog):
+    shared = SharedModel(make())
+    run(shared, [({"a": str(n)}, 0) for n in range(10)])
+    assert "'a' is number from now on" in caplog.text
+    with pytest.raises(BadEvent, match="has been numeric"):
+        shared.predict({"a": "SW1A"})
+
+
+def test_a_leading_zero_does_not_keep_a_number_from_a_model_that_needs_it():
+    assert run(logistic(), [({"hour": "07"}, 0)] * 12).learned == 12
+
+
+@pytest.mark.parametrize("odd", [np.datetime64("2024-01-01"), "\ud800", Decimal("inf")], ids=repr)
+def test_odd_values_among_usual_ones_are_dead_letters_and_decimals_are_floats(odd):
+    values = [1.5] * 300 + [odd, Decimal("1.5"), Decimal("sNaN")]
+    result = run(Recorder(), [({"a": value}, 0) for value in values])
+    assert (result.rejected, repr(result.model.examples[-2:])) == (1, "[({'a': 1.5}, 0), ({}, 0)]")
+
+
+def test_a_rejected_first_event_to_learn_leaves_the_types_of_those_scored():
+    shared = SharedModel(Recorder())
+    for _ in range(10):
+        shared.predict({"a": 1})
+    for call in (lambda: shared.learn({"a": [1]}, 0), lambda: shared.predict({"a": "twelve"})):
+        with pytest.raises(BadEvent):
+            call()
 
 
 def encoded():
@@ -164,9 +195,9 @@ def test_a_feature_keeps_its_type_in_the_checkpoint_whatever_the_model(make, che
 
 
 def test_a_text_feature_takes_a_whole_number_as_its_digits_and_names_any_other():
-    letters, zips = [], ["10115"] * 10 + [10115, 10115.0, "1.5", 1.5]
+    letters, zips = [], ["01234"] * 10 + [10115, 10115.0, "1.5", 1.5]
     result = run(Recorder(), [({"zip": z}, 0) for z in zips], dead_letters=letters.append)
-    assert [x["zip"] for x, _ in result.model.examples] == ["10115"] * 12 + ["1.5"]
+    assert [x["zip"] for x, _ in result.model.examples] == ["01234"] * 10 + ["10115"] * 2 + ["1.5"]
     assert [letter.reason for letter in letters] == ["feature 'zip' has been text, but is 1.5"]
 
 
@@ -180,6 +211,7 @@ def test_declared_types_hold_from_the_first_event_and_after_a_restart(checkpoint
     declared, letters = {"amount": (0, 100), "n": float, "version": str}, []
     events = [{"n": "twelve"}, {"amount": 101}, {"amount": "12", "n": "007", "version": "1.10"}]
     run(Recorder(), [], features=declared, checkpoint=checkpoint)
+    replace_model(checkpoint, Recorder())
     pairs = [(x, 0) for x in events]
     result = run(Recorder(), pairs, checkpoint=checkpoint, dead_letters=letters.append)
     assert result.model.examples == [({"amount": 12, "n": 7, "version": "1.10"}, 0)]

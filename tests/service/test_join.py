@@ -307,6 +307,12 @@ def test_a_label_with_a_new_id_and_few_of_the_features_is_named_and_waits():
     assert (examples[-1], counters.learned, counters.rejected) == ((50, 1), 51, 1)
 
 
+def test_labels_with_a_feature_for_events_from_before_the_start_do_not_stop_the_run(checkpoint):
+    run(Recorder(), [({"n": 0, "m": 0}, 0)] * 30, checkpoint=checkpoint)
+    labels = [label(n, n=0) for n in range(1_500)]
+    assert joined(labels, join=Join(default_label=0), checkpoint=checkpoint)[1].waiting == 1_500
+
+
 def test_nor_are_they_after_a_warm_up_or_long_after_the_event(checkpoint):
     run(Recorder(), [({"n": 0, "m": 0}, 0)] * 30, checkpoint=checkpoint)
     messages = [label("old", code=4837), *(event(n, m=0) for n in range(50))]

@@ -24,6 +24,7 @@ HOUR = {"time": "at", "join": Join(timedelta(hours=1), default_label=0)}
         *("2024-03-01T01:00:00+01:00", "2024/03/01 00:00:00", " 2024-03-01 00:00:00 UTC"),
         *("Fri, 01 Mar 2024 00:00:00 GMT", "Thu, 29 Feb 2024 19:00:00 -0500"),
         *("2024-03-01 03:00:00 UTC+03:00", "2024-03-01 03:00 GMT+3", "2024-03-01 05:30 UTC+0530"),
+        *("2024-03-01 03:00:00 MSK+03:00", "Feb 29 2024 7:00 PM EST-0500", "0:00 Mar-01-2024"),
         "Thu Feb 29 2024 19:00:00 GMT-0500 (EST)",
         "Thu Feb 29 2024 19:00:00 GMT-0500 (Eastern Standard Time)",
         *(date(2024, 3, 1), datetime(2024, 3, 1), datetime(2024, 3, 1, tzinfo=UTC)),
@@ -132,6 +133,18 @@ def test_labels_count_though_a_tenth_of_the_times_are_ahead(ahead):
     assert examples == truth(len(examples))
 
 
+@pytest.mark.parametrize("behind", [1_800, 8 * 3_600, 10**9])
+@pytest.mark.parametrize("share", [0.1, 0.33])
+def test_times_that_are_behind_neither_stop_the_clock_nor_end_a_wait_early(share, behind):
+    rng = random.Random(0)
+    messages = list(each_minute(range(3_000)))
+    for message in messages[20:]:
+        message["at"] -= behind * ("n" in message and rng.random() < share)
+    examples, _ = joined(messages, **HOUR)
+    assert len(examples) > 2_900
+    assert examples == truth(len(examples))
+
+
 def test_a_clock_that_many_wrong_times_have_moved_goes_back():
     messages = list(each_minute(range(400)))
     for message in messages[100:115]:
@@ -139,10 +152,12 @@ def test_a_clock_that_many_wrong_times_have_moved_goes_back():
     assert joined(messages, **HOUR)[0][130:] == truth(339)[130:]
 
 
+@pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("count", [400, 4_000])
 @pytest.mark.parametrize("default", [0, None])
-def test_all_the_events_and_then_all_their_labels_are_refused(count, default, checkpoint):
-    messages = sorted(each_minute(range(count)), key=lambda message: "y" in message)
+def test_all_the_events_and_then_all_their_labels_are_refused(count, order, default, checkpoint):
+    messages = [m for m in each_minute(range(count)) if "n" in m]
+    messages += [m for m in each_minute(range(count)) if "y" in m][::order]
     join = Join(timedelta(hours=1), default_label=default)
     with pytest.raises(TooManyRejections, match="Sort the events and the labels together"):
         joined(messages, time="at", join=join, checkpoint=checkpoint)

@@ -13,7 +13,7 @@ from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Annotated, Any
 
-from msgspec import Meta, ValidationError, convert, defstruct
+from msgspec import Meta, convert, defstruct
 
 from streamsample.service.errors import BadEvent
 from streamsample.service.events import MAX_BYTES, check_size
@@ -47,7 +47,11 @@ class Shape:
 
 
 class FeatureChecks:
-    """Events that are only scored set what is expected just until the first that is learned."""
+    """The names, types and ranges that the events have had.
+
+    They are provisional while all events have only been scored, and start afresh with the first
+    that is to be learned. So a stray request cannot decide what the model may learn.
+    """
 
     def __init__(
         self,
@@ -67,7 +71,7 @@ class FeatureChecks:
         self._dry_run = dry_run
         self._clips = clips
         self._takes_texts = False
-        self._logged: set[Any] = set()  # features that were clipped in this run
+        self._is_needed: dict[Any, bool] = {}  # of the features that had an outlier in this run
         self._usual = {name: self._usual_values(name) for name in self._types.fixed}
         self._shape: Shape | None = None
         self._until_reshape = 0
@@ -84,13 +88,13 @@ class FeatureChecks:
     def check(self, x: Any, to_learn: bool) -> tuple[Any, Any]:
         """The features to score, and those to learn. They differ only by outliers."""
         if to_learn and self._is_provisional:
-            self._start_learning()
+            return self._check_first_to_learn(x)
         if shape := self._shape:
             try:
                 convert(shape.prepare(x) if shape.prepare else x, shape.struct)
                 self._n_events += to_learn
                 return x, x
-            except ValidationError, LookupError, TypeError, OverflowError:
+            except ValueError, LookupError, TypeError, OverflowError:
                 pass
         if isinstance(x, str):
             self._check_text(x)
@@ -110,14 +114,21 @@ class FeatureChecks:
             return cleaned, self._clipped(cleaned, outliers)
         return cleaned, cleaned
 
-    def _start_learning(self) -> None:
+    def _check_first_to_learn(self, x: Any) -> tuple[Any, Any]:
+        provisional = dict(vars(self))
+        counts = {"incomplete": self.names.n_incomplete, "new_features": self.names.n_new}
         self._is_provisional = False
-        self.names.forget()
-        self._types.forget()
+        self.names = Names(self.names.limit, {}, counts)
+        self._types = self._types.only_declared()
         self._ranges = {}
         self._usual = {}
         self._shape = None
         self._until_reshape = 0
+        try:
+            return self.check(x, to_learn=True)
+        except BadEvent:
+            vars(self).update(provisional)
+            raise
 
     def _check_text(self, text: str) -> None:
         check_size(len(text))
@@ -169,12 +180,9 @@ class FeatureChecks:
     def _check_number(self, name: Any, value: Any) -> None:
         if not abs(value if isinstance(value, int) else float(value)) <= LARGEST:
             raise BadEvent(f"feature {name!r:.80} is infinite or beyond {LARGEST:g}")
-        low, high = self._types.limits.get(name, (value, value))
-        if not low <= value <= high:
-            raise BadEvent(f"feature {name!r:.80} is {value!r}, not from {low!r} to {high!r}")
 
     def _remember(self, news: Features, came_as: Features) -> Features:
-        """Count the types, extend the ranges, and return what to learn in the outliers' place."""
+        """Count the types, extend the ranges, and return each outlier's nearest value."""
         outliers = {}
         for name, value in news.items():
             kind = kind_of(value)
@@ -183,27 +191,26 @@ class FeatureChecks:
             if kind == NUMBER and type(value) is not bool and name not in self._types.limits:
                 number = value if type(value) is int else float(value)
                 values = self._ranges.get(name) or self._ranges.setdefault(name, Range())
-                if (nearest := values.clip(number, self._n_events)) != number:
-                    outliers[name] = nearest
+                if not values.admit(number, self._n_events):
+                    outliers[name] = values.nearest(number)
             self._usual[name] = self._usual_values(name)
         return outliers
 
     def _clipped(self, x: Features, outliers: Features) -> Features:
-        clipped = _changed(x, outliers)
-        if len(clipped) < len(x):
+        """Without the outliers, or with their nearest values if the model needs each feature."""
+        for name in outliers.keys() - self._is_needed.keys():
             try:
-                self._dry_run(x, clipped)
-            except Exception:  # the model cannot do without a feature
-                return x
-        self.n_clipped += 1
-        for name in outliers.keys() - self._logged:
-            self._logged.add(name)
+                self._dry_run(x, _changed(x, {name: None}))
+                self._is_needed[name] = False
+            except Exception:
+                self._is_needed[name] = True
             log.warning(
-                "Feature %.80r is %r, far out of range, so %s is learned in its place. The counter "
+                "Feature %.80r is %r, an outlier, and is not learned as it is. The counter "
                 "`clipped` counts all such events, and limits in `features` turn this off",
-                *(name, x[name], clipped.get(name, "no value")),
+                *(name, x[name]),
             )
-        return clipped
+        self.n_clipped += 1
+        return _changed(x, {n: v if self._is_needed[n] else None for n, v in outliers.items()})
 
     def _usual_values(self, name: Any) -> tuple[float, float]:
         """The numbers that need no closer look."""

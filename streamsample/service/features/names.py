@@ -19,9 +19,6 @@ class Names:
         self.limit = limit
         self.n_incomplete = counts.get("incomplete", 0)
         self.n_new = counts.get("new_features", 0)
-        self._restore(state)
-
-    def _restore(self, state: Mapping[str, Any]) -> None:
         self.known = set(state.get("known", ()))
         # river's scalers keep even these. They have room of their own, so as to crowd out none.
         self._only_scored = set(state.get("only_scored", ()))
@@ -32,9 +29,6 @@ class Names:
 
     def __contains__(self, name: Any) -> bool:
         return name in self.known or name in self._only_scored
-
-    def forget(self) -> None:
-        self._restore({})
 
     def state(self) -> dict[str, Any]:
         return {

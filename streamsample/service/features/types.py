@@ -1,17 +1,19 @@
-"""Each feature has one type: the one that is declared, or else the first to have ten values.
+"""Each feature has one type: the one that is declared, or else the first to reach ten values.
 
 A numeric feature reads the number in a text, and a text feature takes a whole number as its digits.
-Any other value of another type is a `Misfit`. Until the type is fixed, a text with a decimal point
-is a number. One of digits alone may be a code, such as a postcode, and stays text, unless the
-feature has had a number or the model takes no text there.
+Any other value of another type is a `Misfit`. Until the type is fixed, a text that reads as a
+number counts as one, unless it has a leading zero, as a code such as 01234 does.
 """
 
 import logging
+import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
 
 from streamsample.core.labels import is_missing
 from streamsample.service.errors import BadEvent
@@ -21,7 +23,8 @@ log = logging.getLogger("streamsample.service")
 NUMBER = "number"
 TEXT = "text"
 FIXED_AFTER = 10  # values
-MOST_TRIED_ALONE = 200  # features of one event; each costs a trial with the whole event
+
+_PLAIN_NUMBER = re.compile(r"\s*[+-]?(?!0\d)(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?\s*")
 
 Features = dict[Any, Any]
 Declared = Mapping[Any, type | tuple[float, float]]
@@ -30,13 +33,12 @@ DryRun = Callable[..., None]
 
 
 class Misfit(BadEvent):
-    def __init__(self, name: Any, value: Any, kind: str) -> None:
-        usual = "numeric" if kind == NUMBER else kind
-        super().__init__(f"feature {name!r:.80} has been {usual}, but is {value!r:.80}")
-        self.name = name
+    """A value that does not fit its feature."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return BadEvent, self.args
+
+def _misfit(name: Any, value: Any, kind: str) -> Misfit:
+    usual = "numeric" if kind == NUMBER else kind
+    return Misfit(f"feature {name!r:.80} has been {usual}, but is {value!r:.80}")
 
 
 class Types:
@@ -76,10 +78,9 @@ class Types:
             self.declared[name] = TEXT if kind is str else NUMBER
         self.fixed |= self.declared
 
-    def forget(self) -> None:
-        self.fixed = dict(self.declared)
-        self._counts = {}
-        self._tried = set()
+    def only_declared(self) -> Types:
+        declared = {"declared": self.declared, "limits": self.limits}
+        return Types(None, declared | {"fixed": self.declared})
 
     def read(self, name: Any, value: Any) -> Any:
         """A value as its feature's type has it, or None if it is missing."""
@@ -87,22 +88,22 @@ class Types:
         if isinstance(value, str) and kind != TEXT:
             if not value.strip():
                 return None
-            if kind == NUMBER or (kind is None and self._is_meant_as_number(name, value)):
+            if kind == NUMBER or (kind is None and _PLAIN_NUMBER.fullmatch(value)):
                 value = as_number(value)
         elif isinstance(value, Decimal):
             value = float(value)
         found = kind_of(value)
         if found is None:
             return None
+        if found == NUMBER and name in self.limits:
+            low, high = self.limits[name]
+            if not low <= value <= high:
+                raise Misfit(f"feature {name!r:.80} is {value!r:.80}, not from {low} to {high}")
         if kind is None or found == kind:
             return value
         if kind == TEXT and _is_whole(value):
             return str(int(value))
-        raise Misfit(name, value, kind)
-
-    def _is_meant_as_number(self, name: Any, text: str) -> bool:
-        has_leading_zero = text[0] == "0" and text[1:2].isdigit()
-        return "." in text or (NUMBER in self._counts.get(name, ()) and not has_leading_zero)
+        raise _misfit(name, value, kind)
 
     def is_untried(self, name: Any, kind: str) -> bool:
         return kind != NUMBER and (name, kind) not in self._tried
@@ -112,8 +113,8 @@ class Types:
     ) -> Features:
         """Refuse values that a blank copy of the model cannot take, as they would break the model.
 
-        Returns the numbers in the texts that it takes only as such. `earlier` has a value of each
-        feature that has had numbers, since a tree takes text or numbers in one, but not both.
+        Returns the numbers in texts such as "07", if it takes only those. `earlier` has a value of
+        each feature that has had numbers, since a tree takes text or numbers in one, but not both.
         """
 
         def failure(numbers: Features) -> Exception | None:
@@ -131,12 +132,9 @@ class Types:
             if error := failure(numbers):
                 refused = {name: x[name] for name in untried if name not in numbers}
                 for name in refused.keys() & earlier.keys():
-                    raise Misfit(name, x[name], NUMBER) from error
+                    raise _misfit(name, x[name], NUMBER) from error
                 problem = f"{refused or x!r:.200}: {error!r:.200}"
                 raise BadEvent(f"the model cannot take {problem}") from error
-            for name in list(numbers)[:MOST_TRIED_ALONE]:
-                others = {other: number for other, number in numbers.items() if other != name}
-                numbers = numbers if failure(others) else others
         self._tried.update(
             (name, kind_of(x[name]) or "") for name in untried if name not in numbers
         )
@@ -168,7 +166,8 @@ def kind_of(value: Any) -> str | None:
         return type(value).__name__
     if is_missing(value):
         return None
-    return NUMBER if hasattr(value, "__float__") else type(value).__name__
+    is_time = isinstance(value, np.datetime64 | np.timedelta64)
+    return NUMBER if hasattr(value, "__float__") and not is_time else type(value).__name__
 
 
 def as_number(value: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from streamsample.service.errors import SourceError
 from streamsample.service.events import EventReader
-from streamsample.service.io.base import FunctionSink, Place, Sink, Source
+from streamsample.service.io.base import BatchSource, FunctionSink, Place, Sink, Source, UserSource
 from streamsample.service.io.iterable import IterableSource
 from streamsample.service.io.jsonl import JsonLines
 from streamsample.service.io.stopping import Stop
@@ -20,7 +20,7 @@ SourceLike = Source | Place | FilePath | Iterable[Any]
 SinkLike = Sink | Place | FilePath | Callable[[Any], object]
 
 
-def as_source(given: SourceLike, events: EventReader, stop: Stop, is_saved: bool) -> Source:
+def as_source(given: SourceLike, events: EventReader, stop: Stop, is_saved: bool) -> BatchSource:
     if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() in TABLE_SUFFIXES:
         raise SourceError(
             f"{given} is named like a table, but a path must lead to JSON Lines; "
@@ -29,7 +29,9 @@ def as_source(given: SourceLike, events: EventReader, stop: Stop, is_saved: bool
     source = _as_place(given)
     if isinstance(source, Place):
         return source._source(events)
-    return source if isinstance(source, Source) else IterableSource(source, stop, is_saved)
+    if isinstance(source, Source):
+        return UserSource(source)
+    return IterableSource(source, stop, is_saved)
 
 
 def open_sink(given: SinkLike | None, source: SourceLike, stack: ExitStack) -> Sink | None:

@@ -1,8 +1,10 @@
 """What a loop asks of a source and of a sink."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from time import sleep
 from types import MappingProxyType
 from typing import Any
 
@@ -23,29 +25,28 @@ class Source(ABC):
     Attributes
     ----------
     name
-        A checkpoint keeps one position for each name. By default it is that of the class.
+        Give each queue its own, and keep it, since a checkpoint has one position for each name.
     """
 
-    name = ""
-    lag: Lag = MappingProxyType({})  # replaced and never changed, as other threads look at it
+    name: str
 
     @abstractmethod
     def open(self, position: Any) -> None:
         """Get ready to go on from a saved `position`, which is None at the first start."""
 
     @abstractmethod
-    def read(self, most: int) -> Iterable[Any] | Batch | None:
+    def read(self, most: int) -> Iterable[Any] | None:
         """Up to `most` dicts, JSON texts or ``(x, y)`` pairs, or None at the end.
 
-        If there are none now, return an empty list soon, so that the loop can stop and save.
+        If the queue is empty now, return an empty list soon, so that the loop can stop and save.
         """
 
     @abstractmethod
     def position(self) -> Any:
-        """A new value of built-in types, from which `open` goes on after all that has been read."""
+        """A value of built-in types, from which `open` goes on after all that has been read."""
 
-    def committed(self) -> None:  # noqa: B027
-        """The sinks are flushed, and any checkpoint is saved, up to the last `position`."""
+    def committed(self, position: Any) -> None:  # noqa: B027
+        """No run will need the messages before this `position` again, so they may be deleted."""
 
     def close(self) -> None:  # noqa: B027
         """Let go of the queue."""
@@ -77,6 +78,54 @@ class Batch:
     original: Callable[[int], Any] = str
     is_live: bool = False  # the next message may be long in coming, so no score waits for it
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.messages)
+
+
+class BatchSource(Source):
+    """A source as the loop reads it."""
+
+    lag: Lag = MappingProxyType({})  # replaced and never changed, as other threads look at it
+
+    @abstractmethod
+    def read(self, most: int) -> Batch | None: ...
+
+
+class UserSource(BatchSource):
+    """Numbers the messages of a user's source, so that a message's place outlasts a restart."""
+
+    def __init__(self, source: Source) -> None:
+        if not isinstance(getattr(source, "name", None), str):
+            raise TypeError(
+                f"{type(source).__name__} needs a name, under which its position is saved; "
+                "give the class or the object a text attribute `name`"
+            )
+        self.name = f"source {source.name}"
+        self._source = source
+        self._count = 0
+
+    def open(self, position: Any) -> None:
+        self._count, own = position or (0, None)
+        self._source.open(deepcopy(own))
+
+    def read(self, most: int) -> Batch | None:
+        if (read := self._source.read(most)) is None:
+            return None
+        if not (messages := list(read)):
+            sleep(PAUSE / 10)
+        start = self._count
+        self._count += len(messages)
+        return Batch(messages, lambda i: f"{self._source.name}:{start + i}", messages.__getitem__)
+
+    def position(self) -> tuple[int, Any]:
+        return self._count, deepcopy(self._source.position())  # it may go on to change its own
+
+    def committed(self, position: Any) -> None:
+        self._source.committed(deepcopy(position[1]))
+
+    def close(self) -> None:
+        self._source.close()
+
 
 class FunctionSink(Sink):
     def __init__(self, function: Callable[[Any], object]) -> None:
@@ -91,7 +140,7 @@ class Place(ABC):
     """Describes a file or some topics. Any number of runs may read from it, or write to it."""
 
     @abstractmethod
-    def _source(self, events: EventReader) -> Source:
+    def _source(self, events: EventReader) -> BatchSource:
         """If `events` have ids, a source of several parts must give its messages by time."""
 
     @abstractmethod

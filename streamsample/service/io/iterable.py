@@ -18,7 +18,7 @@ from narwhals.stable.v2.dependencies import is_into_dataframe
 
 from streamsample.service.errors import SourceError
 from streamsample.service.events import rows_of
-from streamsample.service.io.base import PAUSE, Batch, Source
+from streamsample.service.io.base import PAUSE, Batch, BatchSource
 from streamsample.service.io.stopping import Interrupted, Stop
 
 log = logging.getLogger("streamsample.service")
@@ -28,7 +28,7 @@ FIRST_ITEMS = 100
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
-class IterableSource(Source):
+class IterableSource(BatchSource):
     """Unless its position `is_saved`, it spares itself the digests."""
 
     name = "iterable"
@@ -48,7 +48,8 @@ class IterableSource(Source):
         self._ending: BaseException | None = None
 
     def open(self, position: Any) -> None:
-        self._saved = position  # until the first items show whether it applies
+        # Kept until the first items show whether it applies.
+        self._saved: Any = position if position and position["count"] else None
 
     def position(self) -> Any:
         return self._saved or {"count": self._count, "digest": self._digest, "firsts": self._firsts}
@@ -125,6 +126,12 @@ class IterableSource(Source):
             if self._count <= len(firsts):
                 held.append(_own_copy(item))
                 if self._digest != firsts[self._count - 1]:
+                    if self._count > 1:
+                        log.warning(
+                            "The source starts like the last one, but item %s differs, so all of "
+                            "it is learned as new events",
+                            self._count - 1,
+                        )
                     self._items = chain(held, self._items)
                     self._count = self._digest = 0
                     self._firsts = []
@@ -136,7 +143,7 @@ class IterableSource(Source):
         """Formats 1 and 2 knew an iterable only by its first and its last item."""
         item = next(self._items)
         self._items = chain([item], self._items)
-        if not self._saved["count"] or _old_mark(item) != self._saved["first"]:
+        if _old_mark(item) != self._saved["first"]:
             return False
         for item in islice(self._items, self._saved["count"]):
             self._count += 1

@@ -13,7 +13,7 @@ from zlib import crc32
 from streamsample._utils.disk import sync
 from streamsample.service.errors import BadEvent, SourceError
 from streamsample.service.events import MAX_BYTES, EventReader, decode
-from streamsample.service.io.base import PAUSE, Batch, Place, Sink, Source
+from streamsample.service.io.base import PAUSE, Batch, BatchSource, Place, Sink
 from streamsample.service.records import Record, json_encoder
 from streamsample.service.store.checkpoint import FilePath
 
@@ -51,7 +51,7 @@ class JsonLines(Place):
     def __repr__(self) -> str:
         return f"JsonLines({str(self.path)!r})"
 
-    def _source(self, events: EventReader) -> Source:
+    def _source(self, events: EventReader) -> BatchSource:
         return LineSource(self.path, self.follow, self.allow_gaps)
 
     def _sink(self) -> Sink:
@@ -61,7 +61,7 @@ class JsonLines(Place):
         return isinstance(other, JsonLines) and other.path.resolve() == self.path.resolve()
 
 
-class LineSource(Source):
+class LineSource(BatchSource):
     """Reads from a saved position, and notices if the file is no longer the same."""
 
     name = "file"

@@ -2,10 +2,10 @@
 
     now = max(now, min(stamp, earliest + 9 * shortest gap + max_age / 100))
 
-where the earliest stamp and the shortest gap are among the last ten. So it keeps up with a steady
-stream, but takes a leap only once ten events in a row have. If it has got over `max_age` ahead all
-the same, it goes back once more events in a row are that far behind than have agreed with it, and
-more than ten.
+where the earliest stamp and the shortest gap are among the last ten that were not behind the clock.
+So it keeps up with a steady stream, but takes a leap only once ten events in a row have. If it has
+got over `max_age` ahead all the same, it goes back once more events in a row are that far behind
+than have agreed with it, and more than ten.
 
 Without stamps it is the wall clock. After a restart, labels may have been waiting in the source,
 so it goes on from where it stopped, at double speed, until the source has been read to its end.
@@ -31,7 +31,7 @@ LONG_BEHIND = 10_000  # events in a row, which are worth a warning
 class Clock:
     def __init__(self, max_age: float, state: Mapping[str, Any]) -> None:
         self.now: float = state.get("now", -inf)
-        self.n_events: int = state.get("n_events", 0)
+        self.n_stamps: int = state.get("n_stamps", 0)  # that have been among the last ten
         self.has_stamps: bool = state.get("has_stamps", False)
         self._max_age = max_age
         self._recent: deque[float] = deque(state.get("recent", ()), RECENT)
@@ -42,7 +42,7 @@ class Clock:
     def state(self) -> dict[str, Any]:
         return {
             "now": self.now,
-            "n_events": self.n_events,
+            "n_stamps": self.n_stamps,
             "has_stamps": self.has_stamps,
             "recent": list(self._recent),
             "n_agreed": self._n_agreed,
@@ -60,7 +60,6 @@ class Clock:
 
     def tick(self, stamp: float | None, is_event: bool) -> float:
         """Take in a message's stamp, or None for the wall clock, and return the message's time."""
-        self.n_events += is_event
         if stamp is None:
             stamp = wall_clock()
             if not self.has_stamps:
@@ -76,12 +75,12 @@ class Clock:
         return max(stamp, self.now)
 
     def _follow(self, stamp: float) -> None:
-        self._recent.append(stamp)
         if stamp >= self.now - self._max_age:
-            reach = self._reach(stamp)
-            self._n_agreed = 1 if reach > self.now + self._max_age else self._n_agreed + 1
+            self._n_agreed += 1
             self._n_behind = 0
-            self.now = max(self.now, reach)
+            # A wrong stamp may have put the clock a slack ahead, so a right one can be that behind.
+            if stamp >= self.now - 2 * SLACK * self._max_age:
+                self._advance(stamp)
             return
         self._n_behind += 1
         if self._n_behind == LONG_BEHIND:
@@ -89,14 +88,20 @@ class Clock:
         if self._n_behind > max(self._n_agreed, RECENT):
             log.warning("The join's clock was %.0f seconds ahead, and goes back", self.now - stamp)
             self.now = stamp
+            self._recent = deque([stamp], RECENT)
             self._n_agreed = self._n_behind
             self._n_behind = 0
 
-    def _reach(self, stamp: float) -> float:
+    def _advance(self, stamp: float) -> None:
+        self._recent.append(stamp)
+        self.n_stamps += 1
         reach = min(self._recent) + SLACK * self._max_age
         if reach < stamp and len(self._recent) == RECENT:
             reach += (RECENT - 1) * min(b - a for a, b in pairwise(sorted(self._recent)))
-        return min(reach, stamp)
+        reach = min(reach, stamp)
+        if reach > self.now + self._max_age:
+            self._n_agreed = 1
+        self.now = max(self.now, reach)
 
     def expect_backlog(self) -> None:
         """A source is opened, and what came while it was closed is still in it."""

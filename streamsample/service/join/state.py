@@ -105,11 +105,11 @@ class JoinState:
         self._labels: list[Label] = list(self._codes)  # those that messages have carried
         self._next: int = state.get("next", 0)  # the rows before it have left, or been skipped
         self._out_of_order: int | None = None  # a skipped row that has just got its label
-        # The rows whose time was ahead of the clock, each after the clock's number of events then.
+        # The rows whose time was ahead of the clock, each after the clock's number of stamps then.
         self._ahead: deque[tuple[int, int]] = deque(state.get("ahead", ()))
         self._has_ids = bool(state)
-        self._has_had_a_label_in_time: bool = state.get("has_had_a_label_in_time", False)
-        self.n_late_at_first = 0  # labels of this run that came too late, before any came in time
+        # Labels that came too late although their time was not, or before any had come in time.
+        self.n_overtaken: int = state.get("n_overtaken", 0)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -123,7 +123,7 @@ class JoinState:
             "labels": list(self._labels),
             "next": self._next,
             "ahead": list(self._ahead),
-            "has_had_a_label_in_time": self._has_had_a_label_in_time,
+            "n_overtaken": self.n_overtaken,
         }
 
     def changes(self) -> Changes:
@@ -165,10 +165,11 @@ class JoinState:
         time = self._tick(stamp, is_event=body is not None)
         code = NO_LABEL if y is None else self._code(y)
         row = Row(time, code, rate, self._admission.arrivals, body, score)
+        dated = stamp if self._is_timed and stamp and stamp != UNDATED else inf
         if known is not None:
-            return self._add_to(known, row)
-        if body is None and self._is_timed and UNDATED < (stamp or time) < time - self._max_age:
-            self._note_late_label()  # its event is forgotten
+            return self._add_to(known, row, dated)
+        if body is None and dated < time - self._max_age:  # its event is forgotten
+            self.n_overtaken += 1
         self._enqueue(key, row)
         return None
 
@@ -182,7 +183,7 @@ class JoinState:
             time = clock.tick(stamp, is_event)
             if clock.now < before:
                 self._forget_the_future()
-            while self._ahead and self._ahead[0][0] + RECENT <= clock.n_events:
+            while self._ahead and self._ahead[0][0] + RECENT <= clock.n_stamps:
                 self._date_no_later_than_now(self._ahead.popleft()[1])
         if clock.now > self.prior.cohort_end:
             self.prior.advance(clock.now)
@@ -205,7 +206,7 @@ class JoinState:
             self._labels.append(y)
         return self._codes[y]
 
-    def _add_to(self, known: Entry, new: Row) -> Change | None:
+    def _add_to(self, known: Entry, new: Row, dated: float) -> Change | None:
         waiting = self._queue.get(known.seq)
         if known.kind == EARLY_LABEL and waiting and new.body is not None:
             self._remove(known.seq, waiting)
@@ -221,7 +222,7 @@ class JoinState:
         self._ids.put(replace(known, code=new.code))
         if waiting:
             return self._label_in_time(known.seq, waiting, new)
-        return self._label_too_late(known, self._labels[new.code])
+        return self._label_too_late(known, self._labels[new.code], dated)
 
     def _enqueue(self, key: int, row: Row) -> bool:
         """Let an event or an early label wait, if there is room."""
@@ -239,7 +240,7 @@ class JoinState:
         self.counts.waiting += 1
         # The wall clock's own times are right, even while it is behind.
         if row.since > self._clock.now and not self._clock.is_catching_up:
-            self._ahead.append((self._clock.n_events, seq))
+            self._ahead.append((self._clock.n_stamps, seq))
         if is_event and row.code != NO_LABEL:
             self._hold(row.code, delay=0)
         return True
@@ -255,7 +256,6 @@ class JoinState:
 
     def _hold(self, code: int, delay: float) -> None:
         self.counts.held += 1
-        self._has_had_a_label_in_time = True
         self._pace.count_first_label(is_default=self._labels[code] == self._default)
         now = self._clock.now
         self._pace.watermark.observe(code, delay, now, self._queue.end, len(self._classes))
@@ -270,12 +270,12 @@ class JoinState:
             self._out_of_order = seq
         return None
 
-    def _label_too_late(self, known: Entry, y: Label) -> Change | None:
+    def _label_too_late(self, known: Entry, y: Label, dated: float) -> Change | None:
         if known.kind == LEFT_OUT:
             self.counts.overflowed += 1
             return None
         self.counts.late_labels += 1
-        self._note_late_label()
+        self.n_overtaken += dated <= known.since + self._max_age or not self._pace.n_labels
         old = self._label(known.code)
         if old is None or old == y:
             return None
@@ -283,8 +283,9 @@ class JoinState:
         self.prior.count_correction(old, y, known.since)
         return Change(old, in_time=False)
 
-    def _note_late_label(self) -> None:
-        self.n_late_at_first += not self._has_had_a_label_in_time
+    @property
+    def are_most_labels_overtaken(self) -> bool:
+        return self.n_overtaken > self._pace.n_labels
 
     def _label(self, code: int) -> Label:
         return self._default if code == NO_LABEL else self._labels[code]

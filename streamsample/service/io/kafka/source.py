@@ -8,7 +8,7 @@ from typing import Any
 
 from streamsample.service.errors import BadEvent
 from streamsample.service.events import Event, EventReader, read_rate
-from streamsample.service.io.base import Batch, Source
+from streamsample.service.io.base import Batch, BatchSource
 from streamsample.service.io.kafka.client import NO_RIGHT_TO_GROUP, Gap, Settings, explain, log
 from streamsample.service.io.kafka.consumer import Connection, Offsets
 from streamsample.service.io.kafka.formats import Decoder, rate_header, where
@@ -16,7 +16,7 @@ from streamsample.service.io.kafka.formats import Decoder, rate_header, where
 Position = dict[str, Any]
 
 
-class TopicSource(Source):
+class TopicSource(BatchSource):
     """Reads in the order in which the client fetches."""
 
     name = "kafka"
@@ -65,7 +65,8 @@ class TopicSource(Source):
             self._start(position)
             return Batch()
 
-    def committed(self) -> None:
+    def committed(self, position: Position) -> None:
+        """Nothing is deleted by this, so the group is told how far the loop really is."""
         if self._group:
             self._group.commit(self._connection.as_list(self._offsets()))
 

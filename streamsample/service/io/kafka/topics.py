@@ -6,7 +6,7 @@ from typing import Any
 
 from streamsample._utils.checks import check_number
 from streamsample.service.events import EventReader
-from streamsample.service.io.base import Place, Source
+from streamsample.service.io.base import BatchSource, Place
 from streamsample.service.io.kafka.client import Settings
 from streamsample.service.io.kafka.consumer import Connection
 from streamsample.service.io.kafka.formats import Decoder, Deserializer, Format
@@ -83,7 +83,7 @@ class Kafka(Place):
     def _decoder(self) -> Decoder:
         return Decoder(self._format, self.timeout)
 
-    def _source(self, events: EventReader) -> Source:
+    def _source(self, events: EventReader) -> BatchSource:
         kind = TopicSource if events.id is None else MergingSource
         return kind(partial(self._connect, needs_group=False), self._decoder(), events, self.follow)
 
