@@ -60,7 +60,7 @@ class Cells:
         self._first_misfit = ""
         for number, x in enumerate(first):
             self.in_types(x, number)
-        self._n_misfits = 0
+        self._n_misfits = 0  # those rows will come again
         self._first_misfit = ""
 
     def in_types(self, x: Any, number: int) -> Any:

@@ -328,11 +328,9 @@ class Loop:
             self._rejections.report_waiting(*failure)
 
     def _n_overtaken(self) -> int:
-        """The labels that the clock has overtaken, if they are most, and this run has had one."""
         with self._shared.locked() as learner:
-            join = learner.join
-            is_news = join.n_overtaken > self._n_overtaken_before
-            return join.n_overtaken if is_news and join.are_most_labels_overtaken else 0
+            n_overtaken = learner.join.n_overtaken
+        return n_overtaken if n_overtaken != self._n_overtaken_before else 0  # an earlier run's
 
     def _finish(self) -> None:
         self._warn()

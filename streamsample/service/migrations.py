@@ -66,6 +66,7 @@ def _join_from_2(old: dict[str, Any]) -> dict[str, Any]:
             "n_agreed": clock["support"],
         },
         "pace": pace | {"n_skipped": pace.get("passed_over", 0)},
+        "n_in_time": pace.get("default_labels", 0) + pace.get("other_labels", 0),
         "next": old.get("turn", 0),
         "ahead": [(1 - RECENT if clock["now"] == -inf else 0, seq) for seq in undated],
     }

@@ -145,7 +145,7 @@ class Counters:
     overflowed
         Events and labels that were left out, to stay within `max_size`.
     clipped
-        Events with an outlier, which were learned without it.
+        Events with an outlier: a number far beyond its feature's earlier ones.
     incomplete
         Events that lacked a feature which nine in ten of the first 20 had.
     new_features

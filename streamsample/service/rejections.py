@@ -13,7 +13,7 @@ log = logging.getLogger(__package__)
 MAX_REJECTIONS = 1_000
 FEW = 2  # so few bad messages say nothing about the set-up
 MOST_LOST = 100  # labels or waiting events, which are scarcer than events
-MOST_OVERTAKEN = 20  # labels, if they are also more than have come in time
+MOST_OVERTAKEN = 20  # late labels with no event between, and more than have come in time
 
 
 class Rejections:
@@ -98,7 +98,7 @@ class Rejections:
     def check_order(self, n_overtaken: int) -> None:
         if self._most and n_overtaken >= MOST_OVERTAKEN:
             raise TooManyRejections(
-                f"{n_overtaken:,} labels came after their events' wait was over, which is more "
+                f"{n_overtaken:,} labels in a row came after their events' wait, which is more "
                 "than came in time. Sort the events and the labels together by time, or raise "
                 "max_age, and start with a new checkpoint; or go on regardless with "
                 "max_rejections=None."

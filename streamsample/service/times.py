@@ -25,8 +25,8 @@ _YEAR_FIRST = re.compile(r"(?<![\d:/.+-])\d{4}([/. -]\d\d?[/. -]\d|\d{4})")
 _MONTH_NAME = re.compile("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 # dateutil reads UTC+3 as POSIX does, three hours behind. With an offset, the zone needs no name.
 _NAMED_OFFSET = re.compile(
-    r"(:\d\d(?:\.\d+)? ?(?:[AP]M ?)?)(?![AP]M)[A-Z]{1,5} ?([+-])(\d\d?)(?::?(\d\d))?(?![\d/.-])"
-    r"(?: ?\(.*\))?",
+    r"(?:UTC|GMT|(:\d\d(?:[.,]\d+)?\s*(?:[AP]M\s*)?)(?![AP]M)[A-Z]{1,5})"
+    r"\s*([+-])(\d\d?)(?::?(\d\d))?(?![\d/.-])(?:\s*\(.*\))?",
     re.IGNORECASE,
 )
 _DATE_DIGITS = re.compile(r"(19[7-9]\d|20\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
@@ -86,7 +86,7 @@ def _from_number(number: float) -> float:
 def _from_text(text: str) -> datetime:
     with suppress(ValueError):
         return datetime.fromisoformat(text.replace("/", "-"))
-    text = _NAMED_OFFSET.sub(lambda m: f"{m[1]} {m[2]}{m[3]:0>2}:{m[4] or '00'}", text[:100])
+    text = _NAMED_OFFSET.sub(lambda m: f"{m[1] or ''} {m[2]}{m[3]:0>2}:{m[4] or '00'}", text[:100])
     # The parser takes what a text leaves out from its default, so two defaults show a gap.
     readings = {
         parser.parse(text, default=default, tzinfos=_zone)

@@ -159,6 +159,22 @@ def test_text_that_reads_as_a_number_is_one_whatever_the_model_and_the_log_says_
         shared.predict({"a": "SW1A"})
 
 
+def test_digits_stay_text_for_a_model_that_takes_no_number_there():
+    model = feature_extraction.BagOfWords(on="note") | naive_bayes.MultinomialNB()
+    notes = ["2024"] * 12 + ["cheap pills"]
+    assert run(model, [{"note": note, "y": 0} for note in notes]).learned == 13
+
+
+def test_a_huge_whole_number_is_a_dead_letter_also_beside_limits():
+    assert run(Recorder(), [({"a": 10**5_000}, 0)], features={"a": (0, 1)}).rejected == 1
+
+
+def test_a_sparse_feature_with_one_large_value_gets_through_and_two_signs_of_a_code_do_not():
+    fees = [15_024 * (n % 2_000 == 25) for n in range(10_000)]
+    assert learned_values(Recorder(), fees).count(15_024) == 4
+    assert learned_values(Recorder(), [10**9, -(10**9), 50]) == [None, None, 50]
+
+
 def test_a_leading_zero_does_not_keep_a_number_from_a_model_that_needs_it():
     assert run(logistic(), [({"hour": "07"}, 0)] * 12).learned == 12
 

@@ -2,6 +2,7 @@ import hashlib
 import pickle
 import pickletools
 import shutil
+import zlib
 from datetime import timedelta
 
 import pytest
@@ -74,10 +75,22 @@ def test_a_run_goes_on_from_it_and_learns_each_event_once(stored, file, checkpoi
         assert updates == [old.sampler.kept[0], old.sampler.kept[1]]
 
 
-def write_format_1(path, model, scorer, **join):
+@pytest.mark.parametrize(("start", "n_learned"), [(0, 50), (1, 69)])
+def test_an_iterable_that_was_known_by_its_ends_goes_on(start, n_learned, checkpoint):
+    events = [{"amount": n, "y": n % 2} for n in range(50)]
+    first, last = (zlib.crc32(repr(events[n]).encode()) for n in (0, 19))
+    positions = {"iterable": {"count": 20, "first": first, "last": last}}
+    model = run(Recorder(), events[:20]).model
+    write_format_1(checkpoint, model, model, positions, now=0, waiting=[], finished=[])
+    for _ in range(2):
+        result = run(Recorder(), events[start:], checkpoint=checkpoint)
+    assert len(result.model.examples) == n_learned
+
+
+def write_format_1(path, model, scorer, positions=None, **join):
     state = {
         "models": dumps((model, scorer)),
-        "positions": {},
+        "positions": positions or {},
         "counters": {},
         "features": {"numeric": ["amount"], "others": []},
         "classes": [0, 1],

@@ -25,6 +25,7 @@ HOUR = {"time": "at", "join": Join(timedelta(hours=1), default_label=0)}
         *("Fri, 01 Mar 2024 00:00:00 GMT", "Thu, 29 Feb 2024 19:00:00 -0500"),
         *("2024-03-01 03:00:00 UTC+03:00", "2024-03-01 03:00 GMT+3", "2024-03-01 05:30 UTC+0530"),
         *("2024-03-01 03:00:00 MSK+03:00", "Feb 29 2024 7:00 PM EST-0500", "0:00 Mar-01-2024"),
+        *("03:00 1 Mar 2024 UTC+3", "Mar 1 2024 3 AM  UTC+3", "20240301T030000 GMT+3"),
         "Thu Feb 29 2024 19:00:00 GMT-0500 (EST)",
         "Thu Feb 29 2024 19:00:00 GMT-0500 (Eastern Standard Time)",
         *(date(2024, 3, 1), datetime(2024, 3, 1), datetime(2024, 3, 1, tzinfo=UTC)),
@@ -162,6 +163,24 @@ def test_all_the_events_and_then_all_their_labels_are_refused(count, order, defa
     with pytest.raises(TooManyRejections, match="Sort the events and the labels together"):
         joined(messages, time="at", join=join, checkpoint=checkpoint)
     assert not checkpoint.exists()
+
+
+@pytest.mark.parametrize("options", [HOUR, {"join": Join(60, default_label=0)}])
+def test_undated_labels_after_all_events_are_refused_also_after_a_warm_up(options):
+    warm_up = [event(-n, at=MARCH, y=n % 2) for n in range(1, 500)]
+    events = [event(n, at=MARCH + 60 * n) for n in range(600)]
+    with pytest.raises(TooManyRejections, match="Sort the events"):
+        joined([*warm_up, *events, *map(label, range(599, 0, -10))], **options)
+
+
+def test_labels_that_are_mostly_late_and_carry_their_events_time_are_not_refused():
+    messages = []
+    for n in range(3_000):
+        messages.append(event(n, at=MARCH + 60 * n))
+        if n % 5 == 0:
+            old = n - (30 if n % 15 == 0 else 90)
+            messages.append(label(old, at=MARCH + 60 * old))
+    assert joined(messages, **HOUR)[1].late_labels > 300
 
 
 def test_the_clock_does_not_go_back_for_some_old_events_in_a_live_stream():

@@ -144,7 +144,7 @@ class FeatureChecks:
         types = self._types
         news = {}
         changes = {}
-        untried = []
+        untried = {}
         size = 0
         for name, came_as in x.items():
             low, high = self._usual.get(name, _NONE_USUAL)
@@ -161,8 +161,8 @@ class FeatureChecks:
             kind = kind_of(value)
             if kind == NUMBER:
                 self._check_number(name, value)
-            if kind and types.is_untried(name, kind):
-                untried.append(name)
+            if kind and types.is_untried(name, kind, came_as):
+                untried[name] = came_as
             is_flag = type(value) is bool
             is_new_number = kind == NUMBER and not is_flag and not low <= value <= high
             if is_new_number or (kind and name not in types.fixed):
@@ -171,10 +171,11 @@ class FeatureChecks:
         if untried:
             ranges = {name: self._ranges[name] for name in untried if name in self._ranges}
             earlier = {name: r.low for name, r in ranges.items() if r.low <= r.high}
-            numbers = types.try_on_model(x, untried, earlier, self._dry_run)
-            for name, number in numbers.items():
-                self._check_number(name, number)
-            return x | numbers, news | numbers
+            changes = types.try_on_model(x, untried, earlier, self._dry_run)
+            for name, value in changes.items():
+                if not isinstance(value, str):
+                    self._check_number(name, value)
+            return x | changes, news | changes
         return x, news
 
     def _check_number(self, name: Any, value: Any) -> None:

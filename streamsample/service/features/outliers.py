@@ -4,7 +4,8 @@ One such value would stay in a scaler's variance for good, and flatten the featu
 outlier if it is over 30 times the largest so far. The first 20 values other than 0 say little of
 the scale, so among those it must be over 1,000 times the largest, and the very first over 10,000.
 Outliers become the norm once 1,000 events have had ten different ones, or 100 in all. A code for
-"unknown" is always the same, and a real shift is not.
+"unknown" is always the same, and a real shift is not. If the feature has had nothing but 0, its
+second outlier is the norm, and if it has had nothing at all, its second different one.
 """
 
 from dataclasses import dataclass, field
@@ -52,9 +53,12 @@ class Range:
         return True
 
     def _is_the_norm(self, value: Any, event_number: int) -> bool:
+        if self.low == self.high == 0:  # a sparse feature's values all look like this
+            self.outliers = [] if self.outliers else [(event_number, value)]
+            return not self.outliers
         recent = [outlier for outlier in self.outliers if outlier[0] > event_number - RECENT]
         recent.append((event_number, value))
         enough = DIFFERENT if self.n_nonzero else 2  # with no other value, nothing speaks against
-        is_the_norm = len({value for _, value in recent}) >= enough or len(recent) >= IN_ALL
+        is_the_norm = len({abs(value) for _, value in recent}) >= enough or len(recent) >= IN_ALL
         self.outliers = [] if is_the_norm else recent
         return is_the_norm

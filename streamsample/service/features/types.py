@@ -7,6 +7,7 @@ number counts as one, unless it has a leading zero, as a code such as 01234 does
 
 import logging
 import re
+import reprlib
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -38,7 +39,7 @@ class Misfit(BadEvent):
 
 def _misfit(name: Any, value: Any, kind: str) -> Misfit:
     usual = "numeric" if kind == NUMBER else kind
-    return Misfit(f"feature {name!r:.80} has been {usual}, but is {value!r:.80}")
+    return Misfit(f"feature {name!r:.80} has been {usual}, but is {reprlib.repr(value)}")
 
 
 class Types:
@@ -98,47 +99,56 @@ class Types:
         if found == NUMBER and name in self.limits:
             low, high = self.limits[name]
             if not low <= value <= high:
-                raise Misfit(f"feature {name!r:.80} is {value!r:.80}, not from {low} to {high}")
+                shown = reprlib.repr(value)
+                raise Misfit(f"feature {name!r:.80} is {shown}, not from {low} to {high}")
         if kind is None or found == kind:
             return value
         if kind == TEXT and _is_whole(value):
             return str(int(value))
         raise _misfit(name, value, kind)
 
-    def is_untried(self, name: Any, kind: str) -> bool:
-        return kind != NUMBER and (name, kind) not in self._tried
+    def is_untried(self, name: Any, kind: str, came_as: Any) -> bool:
+        if kind == NUMBER and (name in self.fixed or not isinstance(came_as, str)):
+            return False
+        return (name, kind) not in self._tried
 
     def try_on_model(
-        self, x: Features, untried: list[Any], earlier: Features, dry_run: DryRun
+        self, x: Features, untried: Features, earlier: Features, dry_run: DryRun
     ) -> Features:
         """Refuse values that a blank copy of the model cannot take, as they would break the model.
 
-        Returns the numbers in texts such as "07", if it takes only those. `earlier` has a value of
-        each feature that has had numbers, since a tree takes text or numbers in one, but not both.
+        `untried` has them as they came. A text of digits can be read in two ways, and if the model
+        takes only the other, that is returned. `earlier` has a value of each feature that has had
+        numbers, since a tree takes text or numbers in one, but not both.
         """
 
-        def failure(numbers: Features) -> Exception | None:
-            event = x | numbers
+        def failure(changes: Features) -> Exception | None:
+            event = x | changes
             try:
                 dry_run(*([event | earlier] if earlier else []), event)
             except Exception as error:
                 return error
             return None
 
-        numbers: Features = {}
-        if failure(numbers):
-            read = {name: as_number(x[name]) for name in untried if name not in self.fixed}
-            numbers = {name: value for name, value in read.items() if kind_of(value) == NUMBER}
-            if error := failure(numbers):
-                refused = {name: x[name] for name in untried if name not in numbers}
+        changes: Features = {}
+        if failure(changes):
+            digits = {
+                name: text
+                for name, text in untried.items()
+                if name not in self.fixed and kind_of(as_number(text)) == NUMBER
+            }
+            changes = {name: as_number(text) for name, text in digits.items()}
+            if (error := failure(changes)) and digits and not failure(digits):
+                changes = digits
+            elif error:
+                refused = {name: x[name] for name in untried if name not in digits}
                 for name in refused.keys() & earlier.keys():
                     raise _misfit(name, x[name], NUMBER) from error
                 problem = f"{refused or x!r:.200}: {error!r:.200}"
                 raise BadEvent(f"the model cannot take {problem}") from error
-        self._tried.update(
-            (name, kind_of(x[name]) or "") for name in untried if name not in numbers
-        )
-        return numbers
+        taken = x | changes
+        self._tried.update((name, kind_of(taken[name]) or "") for name in untried)
+        return changes
 
     def count(self, name: Any, kind: str, came_as: Any) -> None:
         """Take in a value, which may fix its feature's type."""

@@ -135,11 +135,6 @@ class Pace:
             "overturned": self._overturned,
         }
 
-    @property
-    def n_labels(self) -> int:
-        """That have come in time."""
-        return self._default_labels + self._other_labels
-
     def count_first_label(self, is_default: bool) -> None:
         if is_default:
             self._default_labels += 1

@@ -61,7 +61,7 @@ class LatePrior:
         self.default = default
         self.factors: dict[Label, float] = state.get("factors", {})
         self.cohort_end: float = state.get("cohort_end", -inf)
-        self._start: float = state.get("start", -inf)  # earlier events were not counted
+        self.start: float = state.get("start", -inf)  # earlier events were not counted
         self._span = max_age / COHORTS
         self._ladders: defaultdict[Label, Ladder] = defaultdict(Ladder)
         self._ladders.update({y: Ladder(counts) for y, counts in state.get("ladders", {}).items()})
@@ -71,14 +71,14 @@ class LatePrior:
             "default": self.default,
             "factors": self.factors,
             "cohort_end": self.cohort_end,
-            "start": self._start,
+            "start": self.start,
             "ladders": {y: ladder.counts.tolist() for y, ladder in self._ladders.items()},
         }
 
     def advance(self, now: float) -> None:
         """Close the cohorts that have ended."""
         if self.cohort_end == -inf:
-            self._start = now
+            self.start = now
             self.cohort_end = now + self._span
         ended = ceil((now - self.cohort_end) / self._span)
         for _ in range(min(ended, AGES)):
@@ -89,12 +89,12 @@ class LatePrior:
         self.cohort_end += ended * self._span
 
     def count_learned(self, y: Label, since: float) -> None:
-        if self.default not in (None, y) and since >= self._start:
+        if self.default not in (None, y) and since >= self.start:
             self._ladders[y].in_time[self._age(since)] += 1
 
     def count_correction(self, old: Label, new: Label, since: float) -> None:
         for y, change in ((old, -1), (new, 1)):
-            if self.default not in (None, y) and since >= self._start:
+            if self.default not in (None, y) and since >= self.start:
                 self._ladders[y].late[self._age(since)] += change
 
     def _age(self, since: float) -> int:

@@ -27,7 +27,7 @@ from streamsample.service.join.prior import REMEMBERED, LatePrior
 from streamsample.service.join.settings import Join, in_clock_units
 from streamsample.service.join.tables import NO_LABEL, Row, Tables
 from streamsample.service.store.database import Changes, Database
-from streamsample.service.times import UNDATED, check_not_a_date
+from streamsample.service.times import check_not_a_date
 
 REPEATS_WITHIN = 2  # times `max_age`; after that an event with the same id is a new one
 UNKNOWN_LABEL = -2  # format 1 did not store the label that an event was learned with
@@ -108,8 +108,8 @@ class JoinState:
         # The rows whose time was ahead of the clock, each after the clock's number of stamps then.
         self._ahead: deque[tuple[int, int]] = deque(state.get("ahead", ()))
         self._has_ids = bool(state)
-        # Labels that came too late although their time was not, or before any had come in time.
-        self.n_overtaken: int = state.get("n_overtaken", 0)
+        self._n_in_time: int = state.get("n_in_time", 0)  # labels that came apart from their event
+        self._n_late_in_a_row: int = state.get("n_late_in_a_row", 0)  # with no event between
 
     def state(self) -> dict[str, Any]:
         return {
@@ -123,7 +123,8 @@ class JoinState:
             "labels": list(self._labels),
             "next": self._next,
             "ahead": list(self._ahead),
-            "n_overtaken": self.n_overtaken,
+            "n_in_time": self._n_in_time,
+            "n_late_in_a_row": self._n_late_in_a_row,
         }
 
     def changes(self) -> Changes:
@@ -165,11 +166,12 @@ class JoinState:
         time = self._tick(stamp, is_event=body is not None)
         code = NO_LABEL if y is None else self._code(y)
         row = Row(time, code, rate, self._admission.arrivals, body, score)
-        dated = stamp if self._is_timed and stamp and stamp != UNDATED else inf
+        if body is not None:
+            self._n_late_in_a_row = 0
         if known is not None:
-            return self._add_to(known, row, dated)
-        if body is None and dated < time - self._max_age:  # its event is forgotten
-            self.n_overtaken += 1
+            return self._add_to(known, row)
+        if body is None and self._is_timed and stamp:  # it may be so late that its id is forgotten
+            self._n_late_in_a_row += -inf < self.prior.start <= stamp < time - self._max_age
         self._enqueue(key, row)
         return None
 
@@ -206,7 +208,7 @@ class JoinState:
             self._labels.append(y)
         return self._codes[y]
 
-    def _add_to(self, known: Entry, new: Row, dated: float) -> Change | None:
+    def _add_to(self, known: Entry, new: Row) -> Change | None:
         waiting = self._queue.get(known.seq)
         if known.kind == EARLY_LABEL and waiting and new.body is not None:
             self._remove(known.seq, waiting)
@@ -222,7 +224,7 @@ class JoinState:
         self._ids.put(replace(known, code=new.code))
         if waiting:
             return self._label_in_time(known.seq, waiting, new)
-        return self._label_too_late(known, self._labels[new.code], dated)
+        return self._label_too_late(known, self._labels[new.code])
 
     def _enqueue(self, key: int, row: Row) -> bool:
         """Let an event or an early label wait, if there is room."""
@@ -265,17 +267,18 @@ class JoinState:
         if waiting.code != NO_LABEL:
             self.counts.corrections += 1
             return Change(self._labels[waiting.code], in_time=True)
+        self._n_in_time += 1
         self._hold(label.code, delay=label.since - waiting.since)
         if seq < self._next:
             self._out_of_order = seq
         return None
 
-    def _label_too_late(self, known: Entry, y: Label, dated: float) -> Change | None:
+    def _label_too_late(self, known: Entry, y: Label) -> Change | None:
         if known.kind == LEFT_OUT:
             self.counts.overflowed += 1
             return None
         self.counts.late_labels += 1
-        self.n_overtaken += dated <= known.since + self._max_age or not self._pace.n_labels
+        self._n_late_in_a_row += 1
         old = self._label(known.code)
         if old is None or old == y:
             return None
@@ -284,8 +287,9 @@ class JoinState:
         return Change(old, in_time=False)
 
     @property
-    def are_most_labels_overtaken(self) -> bool:
-        return self.n_overtaken > self._pace.n_labels
+    def n_overtaken(self) -> int:
+        """The late labels since the last event, if they are more than have ever come in time."""
+        return self._n_late_in_a_row if self._n_late_in_a_row > self._n_in_time else 0
 
     def _label(self, code: int) -> Label:
         return self._default if code == NO_LABEL else self._labels[code]
