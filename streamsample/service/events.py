@@ -68,14 +68,19 @@ class EventReader:
         try:
             if type(x) is dict and self.parse is None:
                 event = Event(x, x.pop(self.label, None))
-            elif isinstance(message, Event | BadEvent):  # its source has had to read it
+            elif isinstance(message, (Event, BadEvent)):  # its source has had to read it
                 return message
-            elif (value := self._value_in(message, x)) is BLANK:
-                return None
-            elif self.parse and (value := _parsed(value, self.parse)) is None:
-                return Event()
             else:
+                value = message
+                if isinstance(message, (bytes, str)):
+                    value = decode(message) if x is None else x
+                if value is BLANK or (self.parse and is_empty_row(message, self.label)):
+                    return None
+                if self.parse and (value := _parsed(value, self.parse)) is None:
+                    return Event()
                 event = self._own_event(value)
+                if is_blank(event.y) and is_empty_row(message, self.label):
+                    return None
             if event.y is None:
                 self._check_unlabelled(event.x)
             if self.id is not None:
@@ -83,11 +88,6 @@ class EventReader:
             return event
         except BadEvent as error:
             return error
-
-    def _value_in(self, message: Any, decoded: Any) -> Any:
-        if isinstance(message, bytes | str):
-            return decode(message) if decoded is None else decoded
-        return BLANK if is_empty_row(message, self.label) else message
 
     def _own_event(self, value: Any) -> Event:
         if hasattr(value, "keys"):  # a mapping, or a row of pandas or of a database
@@ -144,6 +144,8 @@ def rows_of(source: Any) -> Any:
 
 
 def is_blank(value: Any) -> bool:
+    if type(value) is int:
+        return False
     if hasattr(value, "__len__"):
         return isinstance(value, str) and not value
     return is_missing(value)

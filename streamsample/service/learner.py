@@ -224,7 +224,7 @@ class Learner:
         return failures
 
     def _learn_waiting(self, due: Due) -> Failure | None:
-        _, row, y = due
+        row, y = due.row, due.y
         assert row.body is not None
         id, x = pickle.loads(row.body)
         # A score meets its label only now, since to do so when that comes favours the quick class.

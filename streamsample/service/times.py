@@ -59,7 +59,7 @@ def check_not_a_date(moment: float) -> None:
 
 
 def _read(time: Any) -> float:
-    if isinstance(time, float | int | Real) and not isinstance(time, bool | np.timedelta64):
+    if isinstance(time, (float, int, Real)) and not isinstance(time, (bool, np.timedelta64)):
         return _from_number(float(time))
     if isinstance(time, str):
         time = time.strip()

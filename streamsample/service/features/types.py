@@ -176,7 +176,7 @@ def kind_of(value: Any) -> str | None:
         return type(value).__name__
     if is_missing(value):
         return None
-    is_time = isinstance(value, np.datetime64 | np.timedelta64)
+    is_time = isinstance(value, (np.datetime64, np.timedelta64))
     return NUMBER if hasattr(value, "__float__") and not is_time else type(value).__name__
 
 

@@ -43,13 +43,14 @@ def key_of(id: Any) -> int:
 
     It is a 64-bit hash, which makes the table half the size that UUIDs would.
     """
-    if not isinstance(id, str):
+    if isinstance(id, str):
+        check_size(len(id))
+    else:
         if isinstance(id, float) and id.is_integer() and abs(id) < 2**53:
             id = int(id)
-        if not isinstance(id, int | Integral | UUID) or isinstance(id, bool):
+        if not isinstance(id, (int, Integral, UUID)) or isinstance(id, bool):
             raise BadEvent(f"id {id!r:.80} is neither text nor a whole number")
         id = str(id)
-    check_size(len(id))
     digest = blake2b(id.encode("utf-8", "surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest, signed=True)
 

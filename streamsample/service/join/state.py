@@ -15,6 +15,7 @@ from dataclasses import dataclass, fields
 from math import inf
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from streamsample.core.labels import Label
@@ -55,7 +56,7 @@ class Change(NamedTuple):
     in_time: bool
 
 
-class Due(NamedTuple):
+class Due(Struct, gc=False):
     """An event that is to be learned now, with its place in the queue."""
 
     seq: int
