@@ -20,7 +20,7 @@ from streamsample.online.models import check_classifier
 from streamsample.online.wrapper import live_layers
 from streamsample.service.features.types import Declared
 from streamsample.service.join import Join
-from streamsample.service.join.settings import in_clock_units
+from streamsample.service.join.state import in_clock_units
 
 
 def compare(

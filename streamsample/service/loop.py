@@ -15,8 +15,7 @@ from streamsample.service.events import EventReader, Parse
 from streamsample.service.features.names import MAX_FEATURES
 from streamsample.service.features.types import Declared
 from streamsample.service.io.arguments import SinkLike, SourceLike, as_source, open_sink
-from streamsample.service.io.base import PAUSE, Batch, BatchSource, Sink
-from streamsample.service.io.stopping import Stop
+from streamsample.service.io.base import PAUSE, Batch, BatchSource, Sink, Stop
 from streamsample.service.join import Join
 from streamsample.service.learner import Failure, Outcome
 from streamsample.service.progress import Progress
@@ -31,6 +30,7 @@ log = logging.getLogger(__package__)
 SAVE_INTERVAL = 60  # seconds, for a stream too slow to reach `checkpoint_every`
 FIRST_BATCH = 16  # messages
 LARGEST_BATCH = 250  # stays in the processor's cache, and keeps other threads waiting little
+LARGEST_JOINED_BATCH = 1_000  # makes a full join 5% quicker
 
 
 @dataclass(frozen=True)
@@ -227,6 +227,7 @@ class Loop:
         dumps(self._position, f"the position of {self._source.name}")  # fail now, not later
         self._progress.begin_at(self._position)
         size = FIRST_BATCH
+        largest = LARGEST_BATCH if self._events.id is None else LARGEST_JOINED_BATCH
         saved_at = monotonic()
         while not stop.requested:
             batch = self._read(max(1, min(size, checkpoint_every - self._n_unsaved)))
@@ -244,7 +245,7 @@ class Loop:
             if threading.active_count() > 1:
                 sleep(1e-6)
             # A slow model gets small batches, so that no stop and no score waits long for an end.
-            size = min(2 * size, LARGEST_BATCH) if now - began < PAUSE else max(size // 2, 1)
+            size = min(2 * size, largest) if now - began < PAUSE else max(size // 2, 1)
             is_overdue = self._n_unsaved > 0 and now > saved_at + SAVE_INTERVAL
             is_due = is_overdue or self._n_unsaved >= checkpoint_every
             if (is_due and self._rejections.allow_saving(is_overdue)) or self._shared.needs_saving:

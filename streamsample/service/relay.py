@@ -23,12 +23,12 @@ from streamsample.service.events import (
     read_rate,
 )
 from streamsample.service.io.arguments import SinkLike, check_apart, open_sink
+from streamsample.service.io.base import Stop
 from streamsample.service.io.kafka.client import explain, is_refusal, log
 from streamsample.service.io.kafka.formats import RATE_HEADER, Decoder, rate_header, where
 from streamsample.service.io.kafka.group import Membership
 from streamsample.service.io.kafka.sink import TopicWriter
 from streamsample.service.io.kafka.topics import Kafka
-from streamsample.service.io.stopping import Stop
 from streamsample.service.rejections import MAX_REJECTIONS, Rejections
 
 COMMIT_INTERVAL = 1.0  # seconds

@@ -8,10 +8,17 @@ from typing import Any
 
 from streamsample.service.errors import SourceError
 from streamsample.service.events import EventReader
-from streamsample.service.io.base import BatchSource, FunctionSink, Place, Sink, Source, UserSource
+from streamsample.service.io.base import (
+    BatchSource,
+    FunctionSink,
+    Place,
+    Sink,
+    Source,
+    Stop,
+    UserSource,
+)
 from streamsample.service.io.iterable import IterableSource
 from streamsample.service.io.jsonl import JsonLines
-from streamsample.service.io.stopping import Stop
 from streamsample.service.store.checkpoint import FilePath
 
 TABLE_SUFFIXES = {".arrow", ".csv", ".feather", ".orc", ".parquet", ".pq", ".tsv", ".xls", ".xlsx"}

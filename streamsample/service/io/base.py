@@ -1,12 +1,14 @@
-"""What a loop asks of a source and of a sink."""
+"""What a loop asks of a source and of a sink, and how it is asked to stop."""
 
+import signal
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from time import sleep
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 from streamsample.service.events import EventReader
 
@@ -149,3 +151,40 @@ class Place(ABC):
     @abstractmethod
     def _overlaps(self, other: object) -> bool:
         """Whether what is written to `other` would be read from here."""
+
+
+class Interrupted(BaseException):
+    """Wakes a loop that is blocked in the user's iterator."""
+
+
+class Stop:
+    """Turns SIGTERM and Ctrl-C into a request that a loop grants between two batches.
+
+    It listens inside a `with` block. A second signal has its usual effect.
+    """
+
+    def __init__(self, event: threading.Event | None = None) -> None:
+        self.blocked = False
+        self.event = event
+        self.is_signalled = False
+        self._handlers: dict[int, Any] = {}
+
+    @property
+    def requested(self) -> bool:
+        return self.is_signalled or (self.event is not None and self.event.is_set())
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():  # Python's rule for signals
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._handlers[number] = signal.signal(number, self._on_signal) or signal.SIG_DFL
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._handlers:
+            signal.signal(*self._handlers.popitem())
+
+    def _on_signal(self, *_: object) -> None:
+        self.is_signalled = True
+        self.__exit__()
+        if self.blocked:
+            raise Interrupted

@@ -18,8 +18,7 @@ from narwhals.stable.v2.dependencies import is_into_dataframe
 
 from streamsample.service.errors import SourceError
 from streamsample.service.events import rows_of
-from streamsample.service.io.base import PAUSE, Batch, BatchSource
-from streamsample.service.io.stopping import Interrupted, Stop
+from streamsample.service.io.base import PAUSE, Batch, BatchSource, Interrupted, Stop
 
 log = logging.getLogger("streamsample.service")
 

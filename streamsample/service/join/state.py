@@ -11,13 +11,15 @@ wait in one queue, and are released in order:
 
 from collections import deque
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from datetime import timedelta
 from math import inf
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from streamsample._utils.checks import check_number
 from streamsample.core.labels import Label
 from streamsample.service.errors import CheckpointError
 from streamsample.service.join.admission import Admission
@@ -25,13 +27,68 @@ from streamsample.service.join.clock import RECENT, Clock
 from streamsample.service.join.ids import EARLY_LABEL, EVENT, LEFT_OUT, Entry
 from streamsample.service.join.pace import Pace, Watermark
 from streamsample.service.join.prior import REMEMBERED, LatePrior
-from streamsample.service.join.settings import Join, in_clock_units
 from streamsample.service.join.tables import NO_LABEL, Row, Tables
 from streamsample.service.store.database import Changes, Database
 from streamsample.service.times import check_not_a_date
 
 REPEATS_WITHIN = 2  # times `max_age`; after that an event with the same id is a new one
 UNKNOWN_LABEL = -2  # format 1 did not store the label that an event was learned with
+
+
+@dataclass(frozen=True)
+class Join:
+    """How long an event waits for its label, or a label for its event.
+
+    Events are learned in the order in which they came, not in the order of their labels. So the
+    model sees a fair sample, even if the labels of one class come sooner than those of another.
+
+    Parameters
+    ----------
+    max_age
+        A number of later events, or a `datetime.timedelta`. Time is that of the events if they
+        have one, or else of their Kafka messages, or else the wall clock.
+    max_size
+        The most events that wait at once, and the most labels. If more events come, a sample of
+        them waits, chosen without regard to their labels. None is no limit but the disk.
+    default_label
+        Learn an event with this label if it reaches `max_age` without one. None drops it.
+    min_age
+        Learn no event before this age, even if it has its label. Of the same kind as `max_age`.
+
+    Examples
+    --------
+    No chargeback in 30 days means no fraud:
+
+    >>> join = Join(max_age=timedelta(days=30), default_label=0)
+    """
+
+    max_age: int | timedelta = 100_000
+    max_size: int | None = None
+    default_label: Label = None
+    min_age: int | timedelta | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.is_timed:
+            check_number(in_clock_units(self.max_age), "max_age")
+        else:
+            check_number(self.max_age, "max_age, if not a timedelta,", whole=True)
+        if self.max_size is not None:
+            check_number(self.max_size, "max_size", whole=True)
+        if self.min_age is not None:
+            if isinstance(self.min_age, timedelta) != self.is_timed:
+                raise TypeError("min_age and max_age must both be timedeltas, or both be numbers")
+            check_number(in_clock_units(self.min_age), "min_age", at_least=0)
+            if in_clock_units(self.min_age) > in_clock_units(self.max_age):
+                raise ValueError(f"min_age {self.min_age} is above max_age {self.max_age}")
+
+    @property
+    def is_timed(self) -> bool:
+        return isinstance(self.max_age, timedelta)
+
+
+def in_clock_units(age: int | timedelta) -> float:
+    """An age in the units of the join's clock: events, or seconds."""
+    return age.total_seconds() if isinstance(age, timedelta) else age
 
 
 @dataclass(slots=True)
