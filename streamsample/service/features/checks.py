@@ -151,13 +151,17 @@ class FeatureChecks:
             if type(came_as) in (float, int) and low <= came_as <= high:
                 continue
             size += len(name) if isinstance(name, str) else 0
-            size += len(came_as) if isinstance(came_as, str) else 0
-            check_size(size)
-            if isinstance(came_as, Collection) and not isinstance(came_as, str):
+            if isinstance(came_as, str):
+                size += len(came_as)
+            elif hasattr(came_as, "__len__") and isinstance(came_as, Collection):
                 raise BadEvent(f"feature {name!r:.80} is nested; parse can flatten it")
+            if size > MAX_BYTES:
+                check_size(size)
             value = types.read(name, came_as)
             if value is None or value is not came_as:
                 changes[name] = value
+                if value is None or (type(value) in (float, int) and low <= value <= high):
+                    continue
             kind = kind_of(value)
             if kind == NUMBER:
                 self._check_number(name, value)

@@ -13,6 +13,7 @@ from math import inf
 from typing import Any
 
 REACH = 30
+MARGIN = 0.1  # without it, each value of a growing feature is news, which takes four times as long
 SETTLED_AFTER = 20
 EARLY_REACH = 1_000
 FIRST_LIMIT = 10_000
@@ -32,9 +33,10 @@ class Range:
 
     @property
     def usual(self) -> tuple[float, float]:
-        """Values from the one to the other change nothing here."""
+        """Values from the one to the other need not be shown to it."""
         if self.n_nonzero >= SETTLED_AFTER:
-            return self.low, self.high
+            margin = MARGIN * max(-self.low, self.high)
+            return self.low - margin, self.high + margin
         return max(self.low, 0), min(self.high, 0)
 
     def nearest(self, value: Any) -> Any:

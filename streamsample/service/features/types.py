@@ -9,7 +9,6 @@ import logging
 import re
 import reprlib
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -172,7 +171,9 @@ def kind_of(value: Any) -> str | None:
     """None for a missing value."""
     if isinstance(value, str):
         return TEXT
-    if type(value) is not float and isinstance(value, Collection):
+    if type(value) is float or type(value) is int:
+        return NUMBER if value == value else None
+    if value is not None and isinstance(value, Collection):
         return type(value).__name__
     if is_missing(value):
         return None
@@ -183,8 +184,10 @@ def kind_of(value: Any) -> str | None:
 def as_number(value: Any) -> Any:
     """The number in a text, or else the value."""
     if isinstance(value, str):
-        with suppress(ValueError):
+        try:
             return int(value) if value.strip().lstrip("+-").isdigit() else float(value)
+        except ValueError:
+            pass
     return value
 
 
