@@ -58,16 +58,22 @@ class Cells:
         self._types = Types(declared, {})
         self._n_misfits = 0
         self._first_misfit = ""
-        for number, x in enumerate(first):
-            self.in_types(x, number)
-        self._n_misfits = 0  # those rows will come again
-        self._first_misfit = ""
+        for x in first:
+            self._read(x)
 
     def in_types(self, x: Any, number: int) -> Any:
+        cells, misfits = self._read(x)
+        if misfits and not self._n_misfits:
+            self._first_misfit = f"row {number:,}: {misfits[0]}"
+        self._n_misfits += len(misfits)
+        return cells
+
+    def _read(self, x: Any) -> tuple[Any, list[Misfit]]:
         if type(x) is not dict:
-            return x
+            return x, []
         types = self._types
         cells = {}
+        misfits = []
         for name, came_as in x.items():
             is_number = type(came_as) in (float, int) and types.fixed.get(name) == NUMBER
             if is_number and name not in types.limits:
@@ -76,13 +82,12 @@ class Cells:
             try:
                 value = types.read(name, came_as)
             except Misfit as error:
-                self._n_misfits += 1
-                self._first_misfit = self._first_misfit or f"row {number:,}: {error}"
+                misfits.append(error)
                 continue
             if kind := kind_of(value):
                 types.count(name, kind, came_as)
                 cells[name] = value
-        return cells
+        return cells, misfits
 
     def warn(self) -> None:
         if self._n_misfits:

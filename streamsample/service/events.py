@@ -167,13 +167,12 @@ def decode(message: bytes | str, loads: Callable[[bytes], Any] = _loads) -> Any:
     if isinstance(message, str):
         message = message.encode(errors="surrogatepass")
     check_size(len(message))
+    message = message.removeprefix(BOM_UTF8)
     try:
         return loads(message)
     except RecursionError:
         raise BadEvent(_TOO_DEEP) from None
     except (msgspec.DecodeError, UnicodeError) as error:
-        if message.startswith(BOM_UTF8):
-            return decode(message.lstrip(BOM_UTF8), loads)
         if not message.strip():
             return BLANK
         if message.startswith(b"\0\0"):  # the magic byte, and the first of a schema id

@@ -11,7 +11,6 @@ import msgspec
 from river import base
 
 from streamsample.core.labels import Label, list_labels, unknown_label
-from streamsample.online.calibrated import Calibrating
 from streamsample.online.models import dry_run, final_step, has_an_opinion, is_bare_tree
 from streamsample.online.thresholded import PositiveInDoubt, Thresholded
 from streamsample.online.wrapper import Wrapper, find_sampler, trainer_in, updates_by
@@ -27,7 +26,7 @@ from streamsample.service.join.ids import EARLY_LABEL, Entry, key_of
 from streamsample.service.join.state import Due
 from streamsample.service.quality import Monitor, Quality
 from streamsample.service.records import Correction, Counters, DeadLetter, Score
-from streamsample.service.scoring import predictor
+from streamsample.service.scoring import calibrates, predictor
 from streamsample.service.store.checkpoint import PICKLE_ERRORS, PROTOCOL, State, dumps
 from streamsample.service.store.database import Database
 
@@ -122,7 +121,7 @@ class Learner:
         self._scorer = scorer
         self._predict = predictor(scorer)
         final = final_step(scorer)
-        self._calibrates = isinstance(final, Calibrating | Thresholded)
+        self._calibrates = calibrates(scorer)
         self._thresholded = final if isinstance(final, Thresholded) else None
 
     def process(self, event: Event | BadEvent, scored: bool) -> Outcome:

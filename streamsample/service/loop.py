@@ -107,7 +107,7 @@ def run(
         The only labels to accept, for a model whose sampler has no `desired_dist` to list them.
     features
         The types of some or all features: ``float``, ``str``, or ``(low, high)`` for a number
-        with limits. Any other feature gets the first type of which it has ten values.
+        with limits. Any other feature gets the type that first reaches ten values.
     max_features
         The most feature names that the model may meet. One event may have half as many.
     checkpoint

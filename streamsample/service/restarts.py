@@ -35,10 +35,11 @@ def go_on_with(model: Any, given: Any, description: str | None, path: FilePath) 
 
     Some models change their own parameters as they learn, so that is the first one.
     """
+    wanted = describe(given)
     if list(map(type, layers(model))) == list(map(type, layers(given))):
         _retarget(model, given)
-        description = description or describe(given)
-    if describe(given) not in (description, describe(model)):
+        description = description or wanted
+    if wanted != description and wanted != describe(model):
         log.warning(
             "%s holds another model than the one given, and goes on with its own; "
             "replace_model puts in a new one",
@@ -99,11 +100,12 @@ def replace_model(checkpoint: FilePath, model: Any) -> None:
     with closing(Checkpoint(checkpoint)) as file:
         if not (saved := file.read()):
             raise CheckpointError(f"{file.path} does not exist, so there is no model to replace")
-        state = {k: v for k, v in migrations.upgraded(saved).items() if k not in OF_THE_OLD_MODEL}
+        old = migrations.upgraded(saved)
+        state = {k: v for k, v in old.items() if k not in OF_THE_OLD_MODEL}
         classes = classes_of(model, None, ())
         if refused := [y for y in state["join"].get("labels", ()) if not classes.allows(y)]:
             raise ValueError(f"the new model cannot learn the join's labels {refused}")
-        if types := migrations.upgraded(saved).get("features", {}).get("types"):
+        if types := old.get("features", {}).get("types"):
             state["features"] = {"types": Types(None, types).only_declared().state()}
         state["models"] = dumps((model, calibrated(model)))
         state["description"] = describe(model)

@@ -15,19 +15,19 @@ Prediction = tuple[Label, dict[Label, float]]
 
 def calibrated(model: Any) -> Any:
     """The model inside `Calibrated`, unless it calibrates itself or has no probabilities."""
-    if _calibrates(model):
+    if calibrates(model):
         return model
     check_not_thresholded(model, type(final_step(model)).__name__)
     return Calibrated(model, seed=0) if has_probabilities(model) else model
 
 
-def _calibrates(model: Any) -> bool:
+def calibrates(model: Any) -> bool:
     return isinstance(final_step(model), Calibrating | Thresholded)
 
 
 def predictor(model: Any) -> Callable[[Any], Prediction]:
     """A function for the decision and the probabilities of a model from `calibrated`."""
-    if not _calibrates(model):
+    if not calibrates(model):
         return partial(_predict_plainly, model, has_probabilities(model))
     predict = final_step(model).predict_both_one
     return predict if final_step(model) is model else lambda x: predict(into_final_step(model, x))

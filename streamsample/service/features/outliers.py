@@ -1,8 +1,8 @@
 """Keeps an outlier, such as 999999999 among amounts near 50, from being learned.
 
 One such value would stay in a scaler's variance for good, and flatten the feature. A value is an
-outlier if it is over 30 times the largest so far. The first 20 values other than 0 say little of
-the scale, so among those it must be over 1,000 times the largest, and the very first over 10,000.
+outlier if it is over about 30 times the largest so far. The first 20 values other than 0 say little
+of the scale, so among those it must be over 1,000 times the largest, and the first over 10,000.
 Outliers become the norm once 1,000 events have had ten different ones, or 100 in all. A code for
 "unknown" is always the same, and a real shift is not. If the feature has had nothing but 0, its
 second outlier is the norm, and if it has had nothing at all, its second different one.

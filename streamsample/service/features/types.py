@@ -129,22 +129,23 @@ class Types:
                 return error
             return None
 
+        digits = {
+            name: text
+            for name, text in untried.items()
+            if name not in self.fixed and kind_of(as_number(text)) == NUMBER
+        }
         changes: Features = {}
-        if failure(changes):
-            digits = {
-                name: text
-                for name, text in untried.items()
-                if name not in self.fixed and kind_of(as_number(text)) == NUMBER
-            }
+        error = failure(changes)
+        if error and digits:
             changes = {name: as_number(text) for name, text in digits.items()}
-            if (error := failure(changes)) and digits and not failure(digits):
-                changes = digits
-            elif error:
-                refused = {name: x[name] for name in untried if name not in digits}
-                for name in refused.keys() & earlier.keys():
-                    raise _misfit(name, x[name], NUMBER) from error
-                problem = f"{refused or x!r:.200}: {error!r:.200}"
-                raise BadEvent(f"the model cannot take {problem}") from error
+            if (error := failure(changes)) and not failure(digits):
+                changes, error = digits, None
+        if error:
+            refused = {name: x[name] for name in untried if name not in digits}
+            for name in refused.keys() & earlier.keys():
+                raise _misfit(name, x[name], NUMBER) from error
+            problem = f"{refused or x!r:.200}: {error!r:.200}"
+            raise BadEvent(f"the model cannot take {problem}") from error
         taken = x | changes
         self._tried.update((name, kind_of(taken[name]) or "") for name in untried)
         return changes

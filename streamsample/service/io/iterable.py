@@ -103,8 +103,10 @@ class IterableSource(BatchSource):
     def _resume(self) -> None:
         try:
             self._stop.blocked = True
-            self._items = chain([next(self._items)], self._items)  # no items, no new position
-            is_same = self._skip_by_digest() if "digest" in self._saved else self._skip_by_ends()
+            first = next(self._items)  # no items, no new position
+            self._items = chain([first], self._items)
+            has_digest = "digest" in self._saved
+            is_same = self._skip_by_digest() if has_digest else self._skip_by_ends(first)
             self._stop.blocked = False
             if is_same:
                 log.info("The source is the same as last time; skipped %s items", self._count)
@@ -138,11 +140,9 @@ class IterableSource(BatchSource):
         self._check_skipped(self._digest == self._saved["digest"])
         return True
 
-    def _skip_by_ends(self) -> bool:
+    def _skip_by_ends(self, first: Any) -> bool:
         """Formats 1 and 2 knew an iterable only by its first and its last item."""
-        item = next(self._items)
-        self._items = chain([item], self._items)
-        if _old_mark(item) != self._saved["first"]:
+        if _old_mark(first) != self._saved["first"]:
             return False
         for item in islice(self._items, self._saved["count"]):
             self._count += 1
