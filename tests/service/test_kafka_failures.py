@@ -219,6 +219,19 @@ def test_a_commit_that_nobody_answers_does_not_hold_up_the_end(own_mock, topic, 
     own_mock.mock.recover("FindCoordinator")
 
 
+def test_a_commit_that_nobody_answers_is_reported_by_the_end_and_not_after_it(
+    own_mock, topic, checkpoint, caplog
+):
+    own_mock.mock.fail("FindCoordinator", "COORDINATOR_NOT_AVAILABLE", ALWAYS)
+    source = own_mock.kafka(topic, {"group.id": "g", "session.timeout.ms": 1_000}, timeout=1.5)
+    before = set(threading.enumerate())
+    run(Recorder(), source, checkpoint=checkpoint)
+    assert "not committed to the group" in caplog.text
+    caplog.clear()
+    wait_until(lambda: set(threading.enumerate()) <= before)  # the client's wait is its session's
+    assert not caplog.records
+
+
 def test_a_log_that_was_cut_back_is_not_learned_again(own_mock, topic, checkpoint):
     run(Recorder(), own_mock.kafka(topic), checkpoint=checkpoint)
     change_offsets(checkpoint, lambda partition, offset: offset + 1)

@@ -155,6 +155,7 @@ class GroupOffsets:
         self._wait = settings.wait
         self._unanswered = 0
         self._is_forbidden = False  # to look for the coordinator, so that no answer will come
+        self._has_given_up = False
 
     def commit(self, offsets: list[Any]) -> None:
         """Without waiting for the answer."""
@@ -166,23 +167,29 @@ class GroupOffsets:
         deadline = monotonic() + self._wait
         while self._unanswered and not self._is_forbidden and monotonic() < deadline:
             self._listen(0.001)
-        if self._unanswered:  # the client would wait for most of a minute
-            Thread(target=self._consumer.close, daemon=True).start()
-        else:
+        if not self._unanswered:
             self._consumer.close()
+            return
+        if not self._is_forbidden:  # that has been said
+            _warn(f"its coordinator gave no answer in {self._wait:g} s")
+        # The client waits for most of a minute more, and then reports on a run that is long over.
+        self._has_given_up = True
+        Thread(target=self._consumer.close, daemon=True).start()
 
     def _listen(self, seconds: float) -> None:
         while (event := self._consumer.poll(seconds)) is not None:
             self._is_forbidden |= event.error().name() == NO_RIGHT_TO_GROUP
-            _warn(event.error())
+            _warn(explain(event.error()))
 
     def _on_commit(self, error: Any, partitions: list[Any]) -> None:
+        if self._has_given_up:
+            return
         self._unanswered -= 1
         if error := error or next((p.error for p in partitions if p.error), None):
-            _warn(error)
+            _warn(explain(error))
         else:
             self._is_forbidden = False
 
 
-def _warn(error: Any) -> None:
-    log.warning("The checkpoint's offsets were not committed to the group: %s", explain(error))
+def _warn(cause: str) -> None:
+    log.warning("The checkpoint's offsets were not committed to the group: %s", cause)
