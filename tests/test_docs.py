@@ -17,10 +17,13 @@ LINK = re.compile(r"\]\((?!https?:)([^)#]+)")
 ENTRY = re.compile(r"^::: (\S+)", re.MULTILINE)
 
 
+def case(path, is_slow):
+    return pytest.param(path, id=path.name, marks=[pytest.mark.slow] if is_slow else [])
+
+
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if SNIPPET.search(page.read_text("utf-8"))],
-    ids=lambda p: p.name,
+    [case(p, p.name == "tutorial.md") for p in PAGES if SNIPPET.search(p.read_text("utf-8"))],
 )
 def test_snippets_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -32,7 +35,7 @@ def test_links_lead_to_files():
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda p: p.name)
+@pytest.mark.parametrize("example", [case(p, p.name != "quickstart.py") for p in EXAMPLES])
 def test_example_runs(example, tmp_path):
     done = subprocess.run(
         [sys.executable, example], cwd=tmp_path, capture_output=True, text=True, timeout=120

@@ -250,6 +250,7 @@ def test_counting_reads_only_the_labels():
     assert asked == [["label"]] * 2
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_result_and_the_scheduler_does_not():
     def results(seed):
         return dask.compute(

@@ -18,6 +18,7 @@ def leave_one_out(X, y, kept):
     return gmean([is_right[y == label].mean() for label in np.unique(y)])
 
 
+@pytest.mark.slow
 @given(st.integers(0, 1_000), st.sampled_from([(30, 6), (25, 12, 5)]))
 def test_the_fitness_is_that_of_the_nearest_neighbour_rule(seed, counts):
     (X, y), rng = make_table(*counts, seed=seed), np.random.default_rng(seed)

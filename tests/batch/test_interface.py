@@ -40,6 +40,7 @@ def test_imbalanced_learns_estimator_checks(sampler):
         check(estimator)
 
 
+@pytest.mark.slow
 def test_imbalanced_learn_is_not_imported():
     script = "import sys, streamsample.batch; sys.exit('imblearn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -42,6 +42,7 @@ def foreign_shares(X, y, k):
     return (y[cdist(X, X).argsort()[:, 1 : k + 1]] != y[:, None]).mean(axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DETERMINISTIC)
 @given(table=tables, data=st.data())
 @settings(max_examples=80)

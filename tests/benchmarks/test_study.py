@@ -30,6 +30,7 @@ def test_a_keel_file_is_read_with_its_smaller_class_as_the_rare_one(tmp_path):
     assert (X.tolist(), y.tolist()) == ([[0.5, 0, 1], [1.5, 1, 0], [2.5, 0, 1]], [0, 0, 1])
 
 
+@pytest.mark.slow
 def test_shared_fits_give_the_score_of_a_search_inside_each_outer_fold(small_study):
     X, y = pools.load("artificial", 3)
     results = protocols.outer_scores("tree", X, y) | protocols.inner_scores("tree", X, y)
@@ -46,6 +47,7 @@ def test_shared_fits_give_the_score_of_a_search_inside_each_outer_fold(small_stu
     assert protocols.same_folds(results, every) > np.mean(expected)
 
 
+@pytest.mark.slow
 def test_a_stopped_run_goes_on_and_is_reported(small_study, tmp_path, monkeypatch, capsys):
     loaded = []
     monkeypatch.setattr(runs, "load", lambda *job: loaded.append(job) or pools.mixture(3))

@@ -43,6 +43,7 @@ def without_seconds(table):
     return {name: {**row, "seconds": None} for name, row in table.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_a_backtest_scores_what_the_service_publishes(name):
     messages, frame = history()
@@ -85,6 +86,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_of_a_history_gives_the_same_scores(form):
     frame = history(12)[1].round(dict.fromkeys(TIMES.values(), 0))

@@ -49,6 +49,7 @@ def test_probabilities_are_close_to_the_true_ones(name):
     assert model.predict_both_one(borderline) == (1, model.predict_proba_one(borderline))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrap", [ss.AutoSampler, lambda m, seed: ss.Calibrated(ss.SMOTE(m, seed=seed))]
 )
@@ -114,6 +115,7 @@ def test_a_bad_weight_is_refused_before_anything_changes(bad):
     assert pickle.dumps(model) == before
 
 
+@pytest.mark.slow
 def test_it_follows_a_change_of_rate_and_scores_few_events():
     events = [({}, y) for y in binary(0, (0.1, 10_000), (0.01, 30_000)).tolist()]
     _, probas = prequential(MODELS["under"](), events)
@@ -166,6 +168,7 @@ def test_calibrating_twice_is_refused():
         ss.Calibrated(ss.AutoSampler(LR()))
 
 
+@pytest.mark.slow
 def test_auto_trusts_the_candidates_that_predict_well():
     class NeedsBalance(naive_bayes.GaussianNB):
         def predict_proba_one(self, x):
@@ -249,6 +252,7 @@ def test_the_mean_keeps_up_with_a_young_model():
     assert np.sqrt(np.mean(np.log(errors) ** 2)) < 0.3
 
 
+@pytest.mark.slow
 def test_a_jump_of_the_rate_is_followed_within_a_hundred_rare_events():
     events = [({}, y) for y in binary(0, (0.01, 60_000), (0.05, 4_000)).tolist()]
     _, probas = prequential(MODELS["under"](), events)

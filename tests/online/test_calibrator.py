@@ -94,6 +94,7 @@ def test_the_prior_ignores_chance_but_follows_a_jump():
     assert priors[-1] == pytest.approx(0.1, rel=0.3)
 
 
+@pytest.mark.slow
 def test_an_old_fit_still_follows_its_model():
     """After 12,000 rare events, the model's log odds are suddenly 1 too high."""
     events, truth = drifts.stream(0, np.full(36_000, 0.35))

@@ -55,6 +55,7 @@ def test_the_mix_and_the_updates_are_the_random_samplers(answers, rarity):
     ]
 
 
+@pytest.mark.slow
 def test_an_events_chance_goes_with_its_odds_of_error():
     labels = binary(0, (0.02, 200_000))
     answers = np.random.default_rng(1).choice([0.05, 0.2, 0.5], len(labels))
@@ -65,6 +66,7 @@ def test_an_events_chance_goes_with_its_odds_of_error():
         assert kept.count(p) / len(kept) == pytest.approx(odds[p] / sum(odds.values()), rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"multiplier": 4}, {"actual_dist": {0: 80, 1: 15, 2: 5}}])
 def test_several_classes_get_their_shares(options):
     events = blobs(0, 20_000, (0.8, 0.15, 0.05))
@@ -163,6 +165,7 @@ def test_a_prediction_leaves_no_event_in_a_pickle():
     assert b"secret" not in pickle.dumps(model)
 
 
+@pytest.mark.slow
 def test_it_ranks_better_than_random_where_few_common_events_are_near_the_border():
     """Most common events are far off, so a random sample says little of the near ones."""
     gains = []

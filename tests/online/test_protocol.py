@@ -41,6 +41,7 @@ def predictions(model, events):
     return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [linear_model.LogisticRegression, tree.HoeffdingTreeClassifier])
 def test_rivers_checks_pass(wrap, model):
     wrapped = wrap(model(), seed=1)
@@ -48,6 +49,7 @@ def test_rivers_checks_pass(wrap, model):
     checks.check_estimator(wrapped)
 
 
+@pytest.mark.slow
 def test_a_pickle_resumes_identically_and_a_clone_starts_afresh(wrap):
     events = blobs(0, 2_000, (0.85, 0.1, 0.05))
     model = preprocessing.StandardScaler() | wrap(naive_bayes.GaussianNB(), seed=1)

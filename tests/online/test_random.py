@@ -139,6 +139,7 @@ def test_a_malformed_batch_is_refused_before_it_is_counted():
     assert not model.sampler.seen
 
 
+@pytest.mark.slow
 @each_wrapper
 def test_batch_methods_exist_when_the_model_has_them(name):
     wrap = getattr(ss, name)

@@ -68,6 +68,7 @@ def test_categories_and_sparse_keys_count_in_the_distance():
     assert {x["v"] for x in children(rare, lambda i: {"v": i * 100.0})} == {0.0, 1.0, 2.0}
 
 
+@pytest.mark.slow
 def test_keys_that_never_return_are_forgotten():
     model, sizes = ss.SMOTE(Recorder(), seed=1, buffer_size=20), []
     for start in range(0, 60_000, 20_000):

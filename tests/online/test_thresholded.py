@@ -59,6 +59,7 @@ def test_the_cost_is_near_that_of_the_best_threshold_in_hindsight(drift, miss_co
     assert of_no_alerts + of_an_alert @ flagged < 1.05 * best
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("drift", ["steady", "rate jumps", "concept jumps"])
 def test_an_alert_rate_holds_in_each_stretch_and_is_spent_well(drift):
     flagged, labels, _ = played(drift, alert_rate=0.03)
@@ -87,6 +88,7 @@ def test_an_alert_rate_holds_with_no_labels_while_the_features_shift(model, is_w
         assert np.mean(flagged) == pytest.approx(0.02, rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("thinned", [1, 10])
 def test_a_history_warms_an_alert_rate_up_and_leaves_no_debt(thinned):
     shares = []
@@ -158,6 +160,7 @@ def test_memory_stops_growing(goal):
     assert len(pickle.dumps(model)) < 1.02 * size
 
 
+@pytest.mark.slow
 def test_rivers_checks_pass():
     checks.check_estimator(ss.Thresholded(LR(), miss_cost=1))
 
@@ -177,6 +180,7 @@ def test_chance_does_not_swap_the_positive_class():
     assert {train(model, [event]).positive_class for event in events} == {1}
 
 
+@pytest.mark.slow
 def test_of_several_classes_the_named_one_is_flagged_and_the_others_compete():
     events = blobs(0, 6_000, (0.8, 0.15, 0.05), gap=3)
     made = decisions(ss.Thresholded(naive_bayes.GaussianNB(), recall=0.95, positive=2), events)
@@ -253,6 +257,7 @@ def test_a_prediction_of_nan_does_not_spoil_the_threshold(goal):
     assert 0 < model.threshold <= 1
 
 
+@pytest.mark.slow
 def test_behind_a_relay_the_threshold_is_for_the_stream_before_it():
     events = blobs(0, 60_000, (0.98, 0.02))
     relay, model = ss.StreamSampler(seed=1), ss.Thresholded(LR())
@@ -279,6 +284,7 @@ def test_alerts_never_get_far_ahead_of_the_rate():
     assert 10 < ahead.max() <= 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strays", [[3], range(3, 5_000, 1_000)])
 def test_a_stray_label_does_not_take_the_place_of_the_rare_class(strays):
     events = [(x, "c" if i in strays else "ab"[y]) for i, (x, y) in enumerate(blobs(0, 5_000))]

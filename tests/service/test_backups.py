@@ -116,6 +116,7 @@ def test_tables_that_differ_from_the_save_in_one_value_are_refused(change, saves
         SharedModel(Recorder(), checkpoint, join=JOIN)
 
 
+@pytest.mark.slow
 @given(st.lists(st.lists(st.tuples(st.integers(0, 12), st.sampled_from([None, 0, 1]))), max_size=4))
 def test_ids_that_come_again_after_any_time_leave_a_checkpoint_that_opens(runs):
     with TemporaryDirectory() as folder:
@@ -147,13 +148,13 @@ def shell(command, folder):
     subprocess.run(["sh", "-ec", command], cwd=folder, check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("sqlite3"), reason="needs SQLite's shell")
-@pytest.mark.parametrize("kills", [4, pytest.param(40, marks=pytest.mark.slow)])
 def test_the_manuals_steps_work_after_any_kill_and_careless_ones_do_no_harm(
-    kills, events, goes_on_rightly, tmp_path
+    events, goes_on_rightly, tmp_path
 ):
-    rng, refusals = random.Random(kills), 0
-    for kill in range(kills):
+    rng, refusals = random.Random(40), 0
+    for kill in range(40):
         crashed = tmp_path / str(kill)
         crashed.mkdir()
         args = crashed / "fraud.checkpoint", events

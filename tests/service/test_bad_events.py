@@ -64,6 +64,7 @@ json_values = st.recursive(
 json_objects = st.dictionaries(st.sampled_from("abcy"), json_values).map(json.dumps)
 
 
+@pytest.mark.slow
 @given(st.lists(json_objects | st.binary(max_size=9), max_size=20))
 def test_the_model_is_as_if_the_rejected_had_never_come(messages):
     letters, events = [], [*GOOD[:5], *messages, *GOOD[:20]]

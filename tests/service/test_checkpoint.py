@@ -165,6 +165,7 @@ shared.close()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_that_exits_does_not_free_the_lock(checkpoint):
     command = [sys.executable, "-c", FORKS, checkpoint]
@@ -263,6 +264,7 @@ def test_the_one_file_holds_each_save_and_a_copy_of_it_resumes(checkpoint, tmp_p
     assert not [*tmp_path.glob("*-wal"), *tmp_path.glob("*-shm"), *tmp_path.glob("*.tmp")]
 
 
+@pytest.mark.slow
 def test_a_save_writes_what_has_changed_and_not_what_waits(checkpoint):
     def pages():
         data = checkpoint.read_bytes()

@@ -54,6 +54,7 @@ def test_an_alert_rate_holds_while_the_labels_are_weeks_late(place):
     assert result.quality.alert_rate == pytest.approx(0.03, rel=0.1)
 
 
+@pytest.mark.slow
 def test_decisions_that_were_not_published_leave_no_debt():
     messages, _ = frauds.messages(8, frauds.frauds_first, per_day=lambda day: 2_000)
     model = ss.Thresholded(frauds.recipe_model(), alert_rate=0.05)
@@ -131,6 +132,7 @@ def test_the_quality_is_scikit_learns_of_the_published_scores():
     assert str(result.quality).startswith("class 1: alert rate 0.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("label_day", "join"),
     [(frauds.chargebacks, frauds.RECIPE), (frauds.frauds_first, Join(timedelta(days=30)))],
@@ -143,6 +145,7 @@ def test_late_labels_are_paired_with_the_published_scores_in_turn(label_day, joi
     assert_quality(result.quality, figures(scores[:n_paired], truth[:n_paired]))
 
 
+@pytest.mark.slow
 def test_the_quality_is_recent():
     """For its last 30,000 events the model is no better than chance."""
     events = payments(30_000) + [{**event, "a": 0.0} for event in payments(30_000, seed=1)]

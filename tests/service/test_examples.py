@@ -13,6 +13,7 @@ def mean_probability(scores):
     return fmean(score["probabilities"]["1"] for score in scores)
 
 
+@pytest.mark.slow
 def test_the_kafka_example_publishes_true_probabilities_in_every_week():
     by_week = runpy.run_path(kafka_fraud.__file__, run_name="__main__")["by_week"]
     assert sorted(s["id"] for scores in by_week.values() for s in scores) == list(range(60_000))
@@ -22,6 +23,7 @@ def test_the_kafka_example_publishes_true_probabilities_in_every_week():
         assert all(score["ready"] for score in scores)
 
 
+@pytest.mark.slow
 def test_the_http_example_is_silent_while_cold_and_then_true(checkpoint):
     scores, labels = fastapi_service.demonstrate(checkpoint)
     assert {(score["ready"], score["decision"]) for score in scores[:100]} == {(False, None)}

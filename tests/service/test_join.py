@@ -55,6 +55,7 @@ def test_every_message_is_accounted_for_within_the_bounds(numbers, max_age, max_
     assert c.waiting <= 2 * max_size  # so many events, and so many labels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("default", [None, 0])
 @pytest.mark.parametrize("seed", range(3))
 def test_restarts_and_the_disk_change_nothing(seed, default, checkpoint, monkeypatch):
@@ -80,6 +81,7 @@ def test_restarts_and_the_disk_change_nothing(seed, default, checkpoint, monkeyp
     assert learned(SharedModel(Recorder(), join=join)) == in_memory
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_waiting_events(monkeypatch):
     import tracemalloc
 
@@ -96,6 +98,7 @@ def test_memory_does_not_grow_with_the_waiting_events(monkeypatch):
     assert [x["n"] for x, _ in shared.model.examples] == list(range(3_000))
 
 
+@pytest.mark.slow
 def test_old_ids_leave_the_disk(checkpoint):
     join, sizes = Join(100, default_label=0), []
     for start in range(0, 40_000, 10_000):

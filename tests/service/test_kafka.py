@@ -307,6 +307,7 @@ def test_offsets_from_another_cluster_are_refused(broker, own_mock, checkpoint):
         run(Recorder(), own_mock.kafka(own_mock.topic()), checkpoint=checkpoint)
 
 
+@pytest.mark.slow
 def test_a_broker_that_goes_away_ends_the_run_with_all_saved(own_mock, checkpoint):
     topic = own_mock.topic()
     own_mock.send(topic, numbered(range(40)))
@@ -320,6 +321,7 @@ def test_a_broker_that_goes_away_ends_the_run_with_all_saved(own_mock, checkpoin
         assert load(checkpoint).counters.learned == 40
 
 
+@pytest.mark.slow
 def test_scores_that_are_not_delivered_are_not_checkpointed_past(own_mock, checkpoint):
     sink = own_mock.kafka(own_mock.topic(), timeout=2.5)  # the first ten must make it under load
 

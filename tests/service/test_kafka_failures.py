@@ -205,6 +205,7 @@ def commit_to_a_broker_that_comes_and_goes(checkpoint):
     assert result.learned == 100
 
 
+@pytest.mark.slow
 def test_a_coordinator_that_goes_during_commits_does_not_abort_the_process(checkpoint):
     child = start(commit_to_a_broker_that_comes_and_goes, checkpoint)
     child.join(60)

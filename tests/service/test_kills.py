@@ -5,6 +5,8 @@ import random
 import time
 from collections import Counter
 
+import pytest
+
 from streamsample.service import Join, JsonLines, load, run
 from tests.service.helpers import (
     Recorder,
@@ -58,6 +60,7 @@ def from_kafka(checkpoint, source, id, **options):
     return run(Recorder(), source, id=id, **options)
 
 
+@pytest.mark.slow
 def test_from_kafka_each_event_is_learned_exactly_once(checkpoint, broker):
     topic = broker.topic()
     broker.send(topic, [{"n": n, "y": n % 2} for n in range(9_000)])
@@ -66,6 +69,7 @@ def test_from_kafka_each_event_is_learned_exactly_once(checkpoint, broker):
     assert Counter(x["n"] for x, _ in result.model.examples) == Counter(range(9_000))
 
 
+@pytest.mark.slow
 def test_from_kafka_with_labels_in_another_topic_too(checkpoint, broker):
     topics = [broker.topic(), broker.topic()]
     broker.send(topics[0], [{"id": n, "n": n} for n in range(4_500)], timestamp=lambda n: 1 + n)

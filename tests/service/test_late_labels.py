@@ -67,6 +67,7 @@ def test_also_when_the_traffic_doubles_and_across_restarts_with_another_mix(chec
     assert_true_to_the_rate(ratios(scores, truth))
 
 
+@pytest.mark.slow
 def test_a_cold_model_says_so_and_flags_nothing():
     (stream, truth), scores = messages(40), []
     run(recipe_model(), stream, id="id", time="at", join=RECIPE, scores=scores.append)

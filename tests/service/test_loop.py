@@ -43,6 +43,7 @@ def test_an_event_is_scored_before_it_is_learned_and_before_the_next_is_read():
     assert seen == [("item 0", set()), ("item 1", {0}), ("item 2", {0})]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["file", "iterable"])
 def test_it_saves_every_so_many_events(kind, file, checkpoint):
     file.write_bytes(as_lines(EVENTS))

@@ -52,6 +52,7 @@ def test_messages_pass_through_unchanged_with_their_rate(broker):
     assert sum(1 / rate_of(message) for message in kept) == pytest.approx(4_000, rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [logistic, fraud_model])
 def test_a_learner_behind_two_relays_is_calibrated_to_the_stream_before_them(make, broker):
     topics, events = [broker.topic() for _ in range(3)], payments(30_000, rare=0.03)

@@ -89,6 +89,7 @@ def test_age_by_the_events_own_time(start):
     assert joined(each_minute(range(100), start), **HOUR)[0] == truth(39)
 
 
+@pytest.mark.slow
 @given(st.sampled_from([0, 1, 2, 3]) | st.integers(0, 250), st.sampled_from([3_000, 1e6, None]))
 def test_one_time_that_is_ahead_neither_stops_nor_races_the_clock(index, ahead):
     messages = list(each_minute(range(300)))
@@ -98,6 +99,7 @@ def test_one_time_that_is_ahead_neither_stops_nor_races_the_clock(index, ahead):
     assert 229 <= len(examples) <= 239  # that event is given the time of the tenth after it
 
 
+@pytest.mark.slow
 @given(st.integers(1, 250))
 def test_one_time_that_is_behind_is_harmless(index):
     messages = list(each_minute(range(300)))

@@ -50,6 +50,7 @@ def test_it_goes_on_as_one_that_was_never_stored(stored, name):
     assert opened.sampler.kept == pytest.approx(unbroken.sampler.kept, rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "shares"), [("auto", (0.6, 0.25, 0.15)), ("one class", (9, 1))])
 def test_a_young_calibration_goes_on_to_the_true_rate(stored, name, shares):
     model = train(stored["models"][name], events(1, 6_000, shares))
@@ -96,6 +97,7 @@ def test_a_plain_pickle_names_our_classes_by_their_lasting_names_alone(stored):
     assert ours == {("streamsample._utils.state", "new")}
 
 
+@pytest.mark.slow
 def test_a_pickled_table_sampler_opens_in_a_process_that_has_imported_nothing():
     program = "import pickle, sys; print(pickle.load(sys.stdin.buffer))"
     stored = pickle.dumps(batch.SMOTE(k_neighbors=3))

@@ -78,6 +78,7 @@ def spy():
     return Spy(), calls
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         search(DecisionTreeClassifier(random_state=0), cv=10, racing=True, methods=["under"]),
@@ -309,6 +310,7 @@ def test_every_sampler_can_be_a_candidate(kind):
         assert fitted.cv_results_["multiplier"].tolist() == [1]
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_result_and_processes_do_not():
     frame = pd.DataFrame(X)
     first = scores(search().fit(frame, y))
