@@ -74,13 +74,11 @@ class EventReader:
                 value = message
                 if isinstance(message, (bytes, str)):
                     value = decode(message) if x is None else x
-                if value is BLANK or (self.parse and is_empty_row(message, self.label)):
+                if value is BLANK or is_empty_row(message, self.label):
                     return None
                 if self.parse and (value := _parsed(value, self.parse)) is None:
                     return Event()
                 event = self._own_event(value)
-                if is_blank(event.y) and is_empty_row(message, self.label):
-                    return None
             if event.y is None:
                 self._check_unlabelled(event.x)
             if self.id is not None:
@@ -167,7 +165,7 @@ def decode(message: bytes | str, loads: Callable[[bytes], Any] = _loads) -> Any:
     if isinstance(message, str):
         message = message.encode(errors="surrogatepass")
     check_size(len(message))
-    message = message.removeprefix(BOM_UTF8)
+    message = message.lstrip(BOM_UTF8)  # files that were joined may leave several
     try:
         return loads(message)
     except RecursionError:

@@ -24,6 +24,12 @@ def test_numbers_in_another_form_give_the_same_model(spell, checkpoint):
     assert predictions(result.model) == predictions(run(fraud_model(), GOOD).model)
 
 
+def test_a_feature_that_has_grown_to_the_limit_gets_no_further():
+    values = [*(10.0**power for power in range(100)), 1e100, 1e100, 1.05e100]
+    result = run(Recorder(), [{"a": value, "y": 0} for value in values])
+    assert (result.learned, result.rejected) == (102, 1)
+
+
 def test_a_tree_that_has_had_numbers_gets_a_number_for_its_text():
     events = [*GOOD[:50], *(event | {"a": str(event["a"])} for event in GOOD[50:])]
     trained = (run(tree.HoeffdingTreeClassifier(), e).model for e in (events, GOOD))

@@ -39,6 +39,7 @@ FORMS = {
     "cr": CLEAN.replace(b"\n", b"\r"),
     "bom": codecs.BOM_UTF8 + CLEAN,
     "bom on a blank line": codecs.BOM_UTF8 + b"\r\n" + CLEAN,
+    "joined to a file with only a bom": codecs.BOM_UTF8 * 2 + CLEAN,
     "joined files with boms": CLEAN.replace(b"{", codecs.BOM_UTF8 + b"{"),
     "blank lines": b"\n" + CLEAN.replace(b"\n", b"\n\n \t\r\n"),
     "no last newline": CLEAN.rstrip(),

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections import OrderedDict
 
 import pytest
 
@@ -113,6 +114,14 @@ def test_a_generator_that_reuses_its_dict_loses_nothing_to_the_look_at_its_start
 def test_what_parse_skips_is_counted():
     counters = run(Recorder(), EVENTS, parse=lambda event: event if event["b"] else None).counters
     assert counters.skipped == 500 - counters.learned == sum(not event["b"] for event in EVENTS)
+
+
+def test_a_row_that_parse_empties_is_not_taken_for_a_blank_one():
+    def parse(row):
+        return {"id": row.pop("id"), "a": row.pop("cents") / 100, "y": row["y"]}
+
+    rows = [OrderedDict(id=n, cents=n, y=None) for n in range(5)]
+    assert run(Recorder(), rows, id="id", parse=parse).counters.waiting == 5
 
 
 def test_a_source_that_fails_has_its_events_saved(checkpoint):

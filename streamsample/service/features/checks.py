@@ -223,8 +223,9 @@ class FeatureChecks:
             return _NONE_USUAL
         if name in self._types.limits or not self._clips:
             low, high = self._types.limits.get(name, (-LARGEST, LARGEST))
-            return max(low, -LARGEST), min(high, LARGEST)
-        return self._ranges[name].usual if name in self._ranges else _NONE_USUAL
+        else:
+            low, high = self._ranges[name].usual if name in self._ranges else _NONE_USUAL
+        return max(low, -LARGEST), min(high, LARGEST)
 
     def _shape_of(self, x: Features) -> Shape | None:
         """Of an event that has brought no news."""
