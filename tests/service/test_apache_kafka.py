@@ -1,6 +1,7 @@
 """What only a real broker can show. These run with `pytest --apache-kafka`."""
 
 import json
+import logging
 import threading
 import time
 from collections import Counter
@@ -159,7 +160,8 @@ def test_a_compacted_topic_is_read_across_its_holes(id, broker, checkpoint):
     assert result.rejected == 0
 
 
-def test_added_partitions_are_read_from_their_start(broker, checkpoint):
+def test_added_partitions_are_read_from_their_start(broker, checkpoint, caplog):
+    caplog.set_level(logging.INFO, "streamsample")
     topic, sink, sampler = broker.topic(), broker.topic(), StreamSampler(HALF)
 
     def add(partition, numbers):
@@ -172,7 +174,7 @@ def test_added_partitions_are_read_from_their_start(broker, checkpoint):
     run(Recorder(), broker.kafka(topic, latest), id="id", checkpoint=checkpoint)
     relayed = broker.kafka(topic, group(**latest), follow=True), broker.kafka(sink)
     with SharedModel(Recorder(), checkpoint) as shared, running(relay, sampler, *relayed):
-        time.sleep(1)
+        wait_until(lambda: "Took on" in caplog.text)
         add(4, range(10))  # while the learner is down
         source = broker.kafka(topic, latest, follow=True, timeout=3)
         with running(run, shared, source, id="id") as until:

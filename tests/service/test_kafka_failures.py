@@ -66,8 +66,10 @@ def test_the_relay_outlasts_an_error_that_passes(request_, error, own_mock, topi
         ThreadPoolExecutor() as pool
     ):  # a followed topic's offsets are only asked for on assignment
         job = pool.submit(relay, sampler, source, own_mock.kafka(own_mock.topic()), stop=stop)
-        wait_until(lambda: job.done() or (source.follow and sampler.seen.total() == 40))
-        stop.set()
+        try:
+            wait_until(lambda: job.done() or (source.follow and sampler.seen.total() == 40))
+        finally:
+            stop.set()
     assert job.result().seen == own_mock.committed(topic, settings) == 40
 
 
@@ -212,25 +214,30 @@ def test_a_coordinator_that_goes_during_commits_does_not_abort_the_process(check
     assert child.exitcode == 0
 
 
-def test_a_commit_that_nobody_answers_does_not_hold_up_the_end(own_mock, topic, checkpoint):
-    own_mock.mock.fail("FindCoordinator", "COORDINATOR_NOT_AVAILABLE", ALWAYS)
-    source = own_mock.kafka(topic, group(), timeout=1.5)
-    with ThreadPoolExecutor() as pool:  # the client's own wait is 45 s
-        assert pool.submit(run, Recorder(), source, checkpoint=checkpoint).result(30).learned == 40
-    own_mock.mock.recover("FindCoordinator")
-
-
-def test_a_commit_that_nobody_answers_is_reported_by_the_end_and_not_after_it(
-    own_mock, topic, checkpoint, caplog
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["no coordinator", "no broker"])
+def test_a_commit_that_nobody_answers_is_reported_at_the_end_and_holds_nothing_up(
+    fault, own_mock, topic, checkpoint, caplog
 ):
-    own_mock.mock.fail("FindCoordinator", "COORDINATOR_NOT_AVAILABLE", ALWAYS)
-    source = own_mock.kafka(topic, {"group.id": "g", "session.timeout.ms": 1_000}, timeout=1.5)
-    before = set(threading.enumerate())
-    run(Recorder(), source, checkpoint=checkpoint)
-    assert "not committed to the group" in caplog.text
+    def fail_at_the_last(event):
+        if next(taken) == 40 and fault == "no broker":
+            own_mock.mock.switch(on=False)
+        return event
+
+    if fault == "no coordinator":
+        own_mock.mock.fail("FindCoordinator", "COORDINATOR_NOT_AVAILABLE", ALWAYS)
+    taken, calls, threads = count(1), [], set(threading.enumerate())
+    talkative = {"log_level": 6, "error_cb": calls.append, "stats_cb": calls.append}
+    # The client itself waits for an answer as long as a session lasts.
+    settings = {"group.id": "g", "session.timeout.ms": 4_000, "statistics.interval.ms": 100}
+    source = own_mock.kafka(topic, settings | talkative, timeout=1.5)
+    assert run(Recorder(), source, parse=fail_at_the_last, checkpoint=checkpoint).learned == 40
+    assert "not committed to the group: its coordinator gave no answer" in caplog.text
+    assert set(threading.enumerate()) - threads  # the run has not waited for the client
     caplog.clear()
-    wait_until(lambda: set(threading.enumerate()) <= before)  # the client's wait is its session's
-    assert not caplog.records
+    calls.clear()
+    wait_until(lambda: set(threading.enumerate()) <= threads)
+    assert caplog.records == calls == []
 
 
 def test_a_log_that_was_cut_back_is_not_learned_again(own_mock, topic, checkpoint):

@@ -55,7 +55,7 @@ class Settings:
             "cooperative" in self._word("partition.assignment.strategy")
         )
 
-    def consumer(self, **callbacks: Callable[..., None]) -> Any:
+    def consumer(self, leave_out: tuple[str, ...] = (), **overrides: Any) -> Any:
         # The client's own pause of a second, whenever its queue is full, would starve the loop.
         defaults = FOR_ALL | {"fetch.queue.backoff.ms": 10}
         ours = {
@@ -64,7 +64,8 @@ class Settings:
             "enable.partition.eof": True,
             "auto.offset.reset": "error",  # it would jump over a gap without a word
         }
-        return library().Consumer(defaults | self._without(PRODUCERS_ONLY) | ours | callbacks)
+        config = defaults | self._without((*PRODUCERS_ONLY, *leave_out))
+        return library().Consumer(config | ours | overrides)
 
     def producer(self, on_failure: Callable[[Any, Any], None], in_flight: int) -> Any:
         if self._config.get("transactional.id"):

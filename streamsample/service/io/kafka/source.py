@@ -151,7 +151,10 @@ class GroupOffsets:
     """
 
     def __init__(self, settings: Settings) -> None:
-        self._consumer = settings.consumer(on_commit=self._on_commit)
+        # Silent, as it may outlast the run. The consumer that reads tells of the same connections.
+        self._consumer = settings.consumer(
+            leave_out=("error_cb", "stats_cb"), log_level=0, on_commit=self._on_commit
+        )
         self._wait = settings.wait
         self._unanswered = 0
         self._is_forbidden = False  # to look for the coordinator, so that no answer will come
