@@ -96,7 +96,8 @@ class BorderlineSMOTE(Interpolator):
         partners = table.neighbours_in_any_class(label, self.k_neighbors, categorical)
         plan = children(table.n_rows, table.classes.rows(label), partners, repeats, rng)
         partner, fraction = plan.partners_and_fractions
-        fraction[~table.classes.mask(label)[partner]] /= 2
+        is_own_class = table.classes.mask(label)[partner]
+        fraction[~is_own_class] /= 2
         return plan
 
 

@@ -73,7 +73,9 @@ class NeighbourhoodCleaningRule(Cleaner):
             voters[np.arange(len(rare)), farthest] = rare
         else:
             voters = np.column_stack([voters, rare])
-        around = near[rare[classes.vote(voters) != classes.codes[rare]]].ravel()
+        is_outvoted = classes.vote(voters) != classes.codes[rare]
+        outvoted = rare[is_outvoted]
+        around = near[outvoted].ravel()
         least = self.threshold_cleaning * len(rare)
         large = classes.among([label for label in labels if classes.counts[label] > least])
         unwanted[around] |= large[around]

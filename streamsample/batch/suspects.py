@@ -78,7 +78,8 @@ def _among(rows: np.ndarray | None, sample: np.ndarray) -> np.ndarray:
 def _squared_gaps(values: np.ndarray) -> np.ndarray:
     """Between rows that are half the sample apart, as the table may be sorted."""
     half = len(values) // 2
-    return np.square(values[:half] - values[half : 2 * half], dtype=float)
+    gaps = values[:half] - values[half : 2 * half]
+    return np.square(gaps, dtype=float)
 
 
 def _numeric_columns(

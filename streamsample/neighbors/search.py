@@ -209,7 +209,9 @@ def _least_in_runs(values: np.ndarray, lengths: np.ndarray, k: int) -> np.ndarra
     starts = lengths.cumsum() - lengths
     by_value = values.argsort()
     by_run_then_value = np.sort(run[by_value] << 32 | np.arange(len(values))) & _LOW_BITS
-    kth = values[by_value[by_run_then_value[starts + k - 1]]][run]
+    rank_of_kth = by_run_then_value[starts + k - 1]
+    place_of_kth = by_value[rank_of_kth]
+    kth = values[place_of_kth][run]
     is_below = values < kth
     is_tied = values == kth
     ties_before = is_tied.cumsum() - is_tied
