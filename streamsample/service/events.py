@@ -165,7 +165,8 @@ def decode(message: bytes | str, loads: Callable[[bytes], Any] = _loads) -> Any:
     if isinstance(message, str):
         message = message.encode(errors="surrogatepass")
     check_size(len(message))
-    message = message.lstrip(BOM_UTF8)  # files that were joined may leave several
+    if message.startswith(BOM_UTF8):
+        message = message.lstrip(BOM_UTF8)  # files that were joined may leave several
     try:
         return loads(message)
     except RecursionError:

@@ -19,6 +19,7 @@ GOOD = payments(200, rare=0.2)
 BAD = [
     (b'{"a": 1, "y"', "not a JSON object"),
     (b'{"a": "\xff", "y": 1}', "UTF-8"),
+    (b'\xbb{"a": 1, "y": 1}', "on one line of UTF-8"),  # a byte of a byte-order mark is none
     (b"[1, 2]", "not a JSON object but list"),
     (b"null", "not a JSON object"),
     (None, "not a JSON object"),
