@@ -2,6 +2,7 @@
 
 from streamsample._migrations.names import add_old_paths
 from streamsample.core.rates import acceptance_rates
+from streamsample.core.reservoir import Reservoir
 from streamsample.core.sampler import StreamSampler
 from streamsample.core.warnings import MixWarning, ShortfallWarning
 from streamsample.online.auto import AutoSampler
@@ -9,8 +10,10 @@ from streamsample.online.bagging import ResampledBagging
 from streamsample.online.calibrated import Calibrated
 from streamsample.online.focused import FocusedUnderSampler
 from streamsample.online.random import RandomOverSampler, RandomSampler, RandomUnderSampler
+from streamsample.online.refitted import Refitted
 from streamsample.online.replay import ReplayOverSampler
 from streamsample.online.smote import SMOTE
+from streamsample.online.stacked import Stacked
 from streamsample.online.thresholded import Thresholded
 
 add_old_paths()
@@ -24,9 +27,12 @@ __all__ = [
     "RandomOverSampler",
     "RandomSampler",
     "RandomUnderSampler",
+    "Refitted",
     "ReplayOverSampler",
     "ResampledBagging",
+    "Reservoir",
     "ShortfallWarning",
+    "Stacked",
     "StreamSampler",
     "Thresholded",
     "acceptance_rates",

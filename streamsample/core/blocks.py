@@ -5,7 +5,8 @@ the common ones that it holds. So a batch is cut only where its scarcest class i
 both sides, and it keeps as many events as a table would, in whatever order they come.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -26,19 +27,41 @@ Block = dict[Tally, np.ndarray]
 
 def draw_batch(
     controller: Controller, classes: list[Label], codes: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """The uses of each event, whose class is ``classes[code]``."""
+) -> tuple[np.ndarray, Iterable[Block]]:
+    """The uses of each event, whose class is ``classes[code]``, and the blocks that they are in."""
     n_classes = max(len(classes), len(controller.tallies))
     if len(codes) <= REVIEW_PER_CLASS * n_classes:  # a block visits every class, as a review does
-        return np.array([controller.draw(classes[code]) for code in codes.tolist()], np.int64)
-    tallies = map(controller.tally_of, classes)
-    batch = dict(zip(tallies, positions_by_class(codes, len(classes)), strict=True))
+        uses = np.array([controller.draw(classes[code]) for code in codes.tolist()], np.int64)
+        return uses, map(partial(_as_block, controller, classes), [codes])  # if they are asked for
     uses = np.zeros(len(codes), np.int64)
-    for block in _blocks(batch, len(codes), shortest=2 * controller.period):
+    batch = _as_block(controller, classes, codes)
+    blocks = list(_blocks(batch, len(codes), shortest=2 * controller.period))
+    for block in blocks:
         totals = controller.draw_block({tally: len(events) for tally, events in block.items()})
         for tally, total in totals.items():
             deal(uses, block[tally], total, rng)
-    return uses
+    return uses, blocks
+
+
+def weigh(uses: np.ndarray, blocks: Iterable[Block], unweighed: dict[Label, int]) -> np.ndarray:
+    """How many events each use stands for. `unweighed` has those that none stands for yet.
+
+    One over the rate would not do, as a block with no rare event gives the others a rate of 0.
+    """
+    weights = np.zeros(len(uses))
+    for block in blocks:
+        for tally, positions in block.items():
+            n_events = unweighed.pop(tally.label, 0) + len(positions)
+            if n_uses := uses[positions].sum():
+                weights[positions] = (uses[positions] > 0) * (n_events / n_uses)
+            elif tally.share:
+                unweighed[tally.label] = n_events
+    return weights
+
+
+def _as_block(controller: Controller, classes: list[Label], codes: np.ndarray) -> Block:
+    tallies = map(controller.tally_of, classes)
+    return dict(zip(tallies, positions_by_class(codes, len(classes)), strict=True))
 
 
 def _blocks(batch: Block, size: int, shortest: int) -> Iterator[Block]:

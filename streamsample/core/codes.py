@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsample.core.labels import Label, as_label
+from streamsample.core.labels import SCALAR_TYPES, Label, as_label
 
 _FEW = 8  # up to this many values, one comparison for each beats sorting or hashing
 
@@ -63,3 +63,11 @@ def merged(labels: list[Label], codes: np.ndarray) -> tuple[list[Label], np.ndar
         return labels, codes
     classes, new_codes = factorize(np.fromiter(labels, object))
     return classes, new_codes[codes]
+
+
+def label_array(labels: Collection[Label]) -> np.ndarray:
+    """Labels as an array of their own type, or of objects if they have several."""
+    types = set(map(type, labels))
+    if len(types) == 1 and types <= SCALAR_TYPES:
+        return np.array(list(labels))
+    return np.fromiter(labels, object)

@@ -9,6 +9,8 @@ import math
 from collections.abc import Mapping
 from typing import Literal, get_args
 
+import numpy as np
+
 from streamsample._utils.checks import check_number
 from streamsample.core.labels import Label, as_label, unknown_label
 
@@ -52,6 +54,22 @@ def acceptance_rates(
     levels = {"under": min(loads.values()), "over": max(loads.values()), "hybrid": sampling_rate}
     level = levels[method]
     return {label: level / loads[label] if label in loads else 0.0 for label in have}
+
+
+def level_for(total: float, counts: np.ndarray, shares: np.ndarray) -> float:
+    """The level at which under-sampling keeps `total` events, as no rate can be above 1.
+
+    That is, the sum of ``min(count, share * level)`` is `total`, if there are as many.
+
+    >>> level_for(100, np.array([10, 500, 900]), np.array([1, 1, 1]))
+    45.0
+    """
+    order = (counts / shares).argsort()
+    counts, shares = counts[order], shares[order]
+    # Try each number of scarcest classes as those that are kept whole.
+    room_left = total - (counts.cumsum() - counts)
+    shares_left = shares[::-1].cumsum()[::-1]
+    return float((room_left / shares_left).max())
 
 
 def check_method(method: str, sampling_rate: float) -> None:

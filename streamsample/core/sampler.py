@@ -13,7 +13,7 @@ from collections.abc import (
 from copy import copy
 from itertools import repeat
 from math import inf, isnan
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -102,6 +102,7 @@ class StreamSampler:
             self.draw = self._controller.draw  # type: ignore[method-assign]
         self._array_seed = self._controller.rng.getrandbits(64)
         self._array_rng: np.random.Generator | None = None  # slow to make, and seldom needed
+        self._unweighed: dict[Label, int] = {}
         self._options: dict[str, Any] = {
             "method": method,
             "seed": seed,
@@ -135,15 +136,30 @@ class StreamSampler:
         """Count an event of class `y`, and return the number of times to use it."""
         return self._controller.draw(y)
 
-    def draw_many(self, labels: Iterable[Label]) -> np.ndarray:
+    @overload
+    def draw_many(
+        self, labels: Iterable[Label], *, return_weights: Literal[False] = False
+    ) -> np.ndarray: ...
+
+    @overload
+    def draw_many(
+        self, labels: Iterable[Label], *, return_weights: Literal[True]
+    ) -> tuple[np.ndarray, np.ndarray]: ...
+
+    def draw_many(self, labels: Iterable[Label], *, return_weights: bool = False) -> Any:
         """`draw` for a list, array or series of labels at once, as an integer array.
 
         It keeps the rare events in whatever order they come. One bad label refuses the whole batch.
+
+        With `return_weights`, it gives ``uses, weights``. A weight is how many events each use of
+        that event stands for, so ``uses * weights`` adds up to each class's events. If a class has
+        no use in a batch, its next uses stand for those events too.
         """
         classes, codes = encode_labels(labels, self._controller.target.shares)
         self._controller.check(*classes)
         self._array_rng = self._array_rng or np.random.default_rng(self._array_seed)
-        return blocks.draw_batch(self._controller, classes, codes, self._array_rng)
+        uses, parts = blocks.draw_batch(self._controller, classes, codes, self._array_rng)
+        return (uses, blocks.weigh(uses, parts, self._unweighed)) if return_weights else uses
 
     @overload
     def resample[Event](
@@ -405,6 +421,7 @@ class StreamSampler:
             "options": self._options,
             "array_seed": self._array_seed,
             "array_rng": self._array_rng.bit_generator.state if self._array_rng else None,
+            "unweighed": self._unweighed,
             **self._controller.state(),
         }
 
@@ -413,6 +430,7 @@ class StreamSampler:
         StreamSampler.__init__(self, **state["options"])
         self._controller.restore(state)
         self._array_seed = state["array_seed"]
+        self._unweighed = dict(state.get("unweighed", {}))
         if state["array_rng"]:
             self._array_rng = np.random.default_rng()
             self._array_rng.bit_generator.state = state["array_rng"]

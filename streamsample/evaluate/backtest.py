@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from itertools import batched
 from time import perf_counter
 from typing import Any
 
@@ -16,6 +17,7 @@ from streamsample.service.errors import BadEvent
 from streamsample.service.events import Event, own_features
 from streamsample.service.features.types import Declared
 from streamsample.service.join import Join
+from streamsample.service.refits import BLOCK
 from streamsample.service.shared import SharedModel
 
 
@@ -33,9 +35,9 @@ def backtest(
         }
         for player in players.values():
             player.expect(list(truth.classes))
-        for message in history:
+        for block in batched(history, BLOCK, strict=False):
             for player in players.values():
-                player.take(message)
+                player.take(block)
         return {name: player.finish() for name, player in players.items()}
 
 
@@ -65,7 +67,14 @@ class Served:
         if len(set(self._classes)) < len(labels):
             raise ValueError(f"the labels {list_labels(labels)} spell one class in two ways")
 
-    def take(self, message: Event) -> None:
+    def take(self, messages: Sequence[Event]) -> None:
+        start = perf_counter()
+        self._learner.expect(messages)
+        self._recording.seconds += perf_counter() - start
+        for message in messages:
+            self._take(message)
+
+    def _take(self, message: Event) -> None:
         x = None if message.x is None else own_features(message.x)
         start = perf_counter()
         outcome = self._shared.process(replace(message, x=x), scored=True)

@@ -3,13 +3,16 @@
 import html
 import math
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn import metrics
 
+from streamsample._utils.checks import check_number
 from streamsample._utils.display import align, axes
-from streamsample.core.labels import Label
+from streamsample.evaluate.history import Truth
 from streamsample.evaluate.recording import NO_CLASS, SNAPSHOT_EVERY, Run
 
 _SCORES = {
@@ -38,31 +41,31 @@ class Comparison(Mapping[str, dict[str, Any]]):
     for an ensemble that does not tell. ``pandas.DataFrame(dict(table)).T`` makes a frame.
     """
 
-    def __init__(
-        self,
-        runs: dict[str, Run],
-        classes: list[Label],
-        truth: np.ndarray,
-        positive: Label,
-        miss_cost: float,
-    ) -> None:
+    def __init__(self, runs: dict[str, Run], truth: Truth, miss_cost: float) -> None:
         self._runs = runs
-        self._classes = classes
-        self._of_all = truth
-        self._is_labelled = truth != NO_CLASS
-        self._truth = truth[self._is_labelled]
+        self._classes = list(truth.classes)
+        self._of_all = np.array(truth.codes)
+        self._stream_rows = np.array(truth.rows)
+        self._times = (np.array(truth.times) * 1e6).round().astype("datetime64[us]")
+        self._n_warm_up = truth.n_warm_up
         self._miss_cost = miss_cost
-        self._sizes = np.bincount(self._truth)
+        self._is_labelled = self._of_all != NO_CLASS
+        self._is_judged = self._is_labelled & (np.arange(len(self._of_all)) >= self._n_warm_up)
+        self._truth = self._of_all[self._is_judged]
+        self._sizes = np.bincount(self._truth, minlength=len(self._classes))
         # Tables and plots show one class; the ranking scores may average over all but the largest.
-        self._shown = int(self._sizes.argmin()) if positive is None else classes.index(positive)
-        rarer = np.delete(np.arange(len(classes)), self._sizes.argmax()).tolist()
-        averaged = positive is None and len(classes) > 2
-        self._ranked = rarer if averaged else [self._shown]
-        self._rows = {name: self._score(run) for name, run in runs.items()}
+        (present,) = self._sizes.nonzero()
+        if truth.positive is None:
+            self._shown = int(present[self._sizes[present].argmin()])
+        else:
+            self._shown = self._classes.index(truth.positive)
+        self._ranked = [self._shown]
+        if truth.positive is None and len(present) > 2:
+            self._ranked = present[present != self._sizes.argmax()].tolist()
+        self._rows = {name: self._row(run) for name, run in runs.items()}
 
-    def _score(self, run: Run) -> dict[str, Any]:
-        scores = self._of_probabilities(self._probas(run)) | self._of_decisions(run.decisions)
-        row: dict[str, Any] = {name: float(score) for name, score in scores.items()}
+    def _row(self, run: Run) -> dict[str, Any]:
+        row: dict[str, Any] = self._scores(run, slice(self._n_warm_up, None))
         row.update(trained_mix=None, updates=None, seconds=run.seconds)
         if run.trained is not None:
             row["updates"] = updates = int(run.trained[-1].sum())
@@ -70,33 +73,45 @@ class Comparison(Mapping[str, dict[str, Any]]):
             row["trained_mix"] = dict(zip(self._classes, shares, strict=True))
         return row
 
-    def _probas(self, run: Run) -> np.ndarray:
-        return np.nan_to_num(run.probas[self._is_labelled], copy=False)
+    def _scores(self, run: Run, period: slice) -> dict[str, float]:
+        """A score that the period's events cannot give is NaN."""
+        is_labelled = self._is_labelled[period]
+        truth = self._of_all[period][is_labelled]
+        decisions = run.decisions[period]
+        scores = dict.fromkeys([*_SCORES, *_DECISION_SCORES], math.nan)
+        scores["flagged"] = np.mean(decisions == self._shown)
+        if len(truth):
+            scores |= self._of_probabilities(truth, np.nan_to_num(run.probas[period][is_labelled]))
+            with np.errstate(invalid="ignore"):
+                scores |= self._of_decisions(truth, decisions[is_labelled])
+        return {name: float(score) for name, score in scores.items()}
 
-    def _of_probabilities(self, probas: np.ndarray) -> dict[str, Any]:
-        truth = self._truth
+    def _probas(self, run: Run) -> np.ndarray:
+        return np.nan_to_num(run.probas[self._is_judged], copy=False)
+
+    def _of_probabilities(self, truth: np.ndarray, probas: np.ndarray) -> dict[str, Any]:
         answered = probas.any(axis=1)
         of_truth = np.where(answered, probas[np.arange(len(truth)), truth], 1 / len(self._classes))
+        scores = {"log_loss": -np.log(of_truth.clip(1e-15)).mean()}
         rankings = [(truth == code, probas[:, code]) for code in self._ranked]
-        return {
-            "average_precision": np.mean([metrics.average_precision_score(*r) for r in rankings]),
-            "roc_auc": np.mean([metrics.roc_auc_score(*r) for r in rankings]),
-            "log_loss": -np.log(of_truth.clip(1e-15)).mean(),
-        }
+        if rankings := [(hits, p) for hits, p in rankings if hits.any() and not hits.all()]:
+            precisions = [metrics.average_precision_score(*ranking) for ranking in rankings]
+            scores["average_precision"] = np.mean(precisions)
+            scores["roc_auc"] = np.mean([metrics.roc_auc_score(*ranking) for ranking in rankings])
+        return scores
 
-    def _of_decisions(self, decisions: np.ndarray) -> dict[str, Any]:
-        labelled = decisions[self._is_labelled]
-        n_right = np.bincount(self._truth, labelled == self._truth)
-        recalls = n_right / self._sizes
+    def _of_decisions(self, truth: np.ndarray, decisions: np.ndarray) -> dict[str, Any]:
+        sizes = np.bincount(truth, minlength=len(self._classes))
+        n_right = np.bincount(truth, decisions == truth, minlength=len(self._classes))
+        recalls = n_right[sizes > 0] / sizes[sizes > 0]
         hits = n_right[self._shown]
-        positives = self._sizes[self._shown]
-        alerts = np.count_nonzero(labelled == self._shown)
+        positives = sizes[self._shown]
+        alerts = np.count_nonzero(decisions == self._shown)
         return {
             "precision": hits / max(alerts, 1),
             "recall": hits / positives,
             "f1": 2 * hits / (positives + alerts),
-            "flagged": np.mean(decisions == self._shown),
-            "cost": (self._miss_cost * (positives - hits) + alerts - hits) / len(labelled),
+            "cost": (self._miss_cost * (positives - hits) + alerts - hits) / len(truth),
             "balanced_accuracy": recalls.mean(),
             "g_mean": math.prod(recalls ** (1 / len(recalls))),
         }
@@ -131,14 +146,64 @@ class Comparison(Mapping[str, dict[str, Any]]):
     def _repr_html_(self) -> str:
         return "".join(map(_html_table, self._tables()))
 
-    def plot_mix(self, ax: Any = None, *, windows: int | None = None) -> Any:
-        """Plot the positive class's share over time: in the stream, and in each model's training.
+    def to_frame(self, backend: str = "pandas") -> Any:
+        """Each event's score and decision, as a frame of "pandas", "polars" or "pyarrow".
 
-        Like the other plots, it needs the ``plot`` extra and returns the matplotlib axes.
+        The rows are in the order that they were scored. The columns are ``row`` (the event's
+        place in the stream, from 0), ``time`` (in UTC, if the events have one), ``warm_up`` and
+        ``label``. Then each model has ``NAME score``, its probability for the positive class, and
+        ``NAME decision``. What is not known is null.
         """
+        labels = np.fromiter([*self._classes, None], object)  # `NO_CLASS` is the last
+        columns: dict[str, Any] = {"row": self._stream_rows}
+        if len(self._times):
+            columns["time"] = self._times
+        columns["warm_up"] = np.arange(len(self._of_all)) < self._n_warm_up
+        columns["label"] = labels[self._of_all].tolist()
+        for name, run in self._runs.items():
+            scores = np.where(run.probas.any(axis=1), run.probas[:, self._shown], None)  # type: ignore[call-overload]
+            columns[f"{name} score"] = scores.tolist()
+            columns[f"{name} decision"] = labels[run.decisions].tolist()
+        return nw.from_dict(columns, backend=backend).to_native()  # type: ignore[arg-type]
+
+    def plot_over_time(
+        self, score: str = "log_loss", ax: Any = None, *, windows: int | None = None
+    ) -> Any:
+        """Plot one of the scores in `windows` equal periods, since a total hides a bad week.
+
+        The warm-up is shaded. Like the other plots, it needs the ``plot`` extra and returns the
+        matplotlib axes.
+        """
+        titles = _SCORES | _DECISION_SCORES
+        if score not in titles:
+            raise ValueError(f"score must be one of {list(titles)}, got {score!r:.80}")
+        n_windows = self._n_windows(windows)
+        ax = axes(ax)
+        moments = self._times if len(self._times) else np.arange(len(self._of_all))
+        edges = moments[0] + (moments[-1] - moments[0]) * np.linspace(0, 1, n_windows + 1)
+        cuts = [*moments.searchsorted(edges[:-1]), len(moments)]
+        lines = {}
+        for index, (name, run) in enumerate(self._runs.items()):
+            values = [
+                self._scores(run, slice(start, end))[score] if start < end else math.nan
+                for start, end in pairwise(cuts)
+            ]
+            lines[name] = ax.stairs(values, edges, baseline=None, color=f"C{index}", lw=1.5)
+        if self._n_warm_up:
+            ax.axvspan(moments[0], moments[self._n_warm_up], color="0.92", zorder=0)
+        return _labelled(ax, lines, "time" if len(self._times) else "events", titles[score])
+
+    def _n_windows(self, asked: int | None) -> int:
+        if asked is None:
+            return int(np.clip(self._sizes[self._shown] // 30, 1, 40))  # enough events for a share
+        check_number(asked, "windows", whole=True)
+        return asked
+
+    def plot_mix(self, ax: Any = None, *, windows: int | None = None) -> Any:
+        """Plot the positive class's share over time, in the stream and in each training."""
         ax = axes(ax)
         n_events = len(self._of_all)
-        windows = windows or int(np.clip(self._sizes.min() // 30, 1, 40))  # not too few for a share
+        windows = self._n_windows(windows)
         taken_at = np.append(np.arange(0, n_events, SNAPSHOT_EVERY), n_events)
         cuts = np.unique(np.linspace(0, len(taken_at) - 1, windows + 1).round().astype(int))
         edges = taken_at[cuts]

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from copy import copy
-from itertools import chain, islice
+from itertools import batched, chain, islice
 from time import perf_counter
 from typing import Any
 
@@ -17,6 +17,7 @@ from streamsample.online.models import final_step
 from streamsample.online.thresholded import Thresholded
 from streamsample.service import scoring
 from streamsample.service.features.types import NUMBER, Declared, Misfit, Types, kind_of
+from streamsample.service.refits import BLOCK, Refits
 
 FIRST_ROWS = 100  # fix the types beforehand, as no model here is guarded against an odd first cell
 
@@ -34,18 +35,32 @@ def play(
         events = iter(events)
         first = [case._replace(x=copy(case.x)) for case in islice(events, FIRST_ROWS)]
         cells = Cells(features, [case.x for case in first])
-        for number, (x, y, _, _) in enumerate(chain(first, events)):
-            x = cells.in_types(x, number)
-            truth.add(y)
-            waiting.append((dict(x) if delay and isinstance(x, dict) else x, y))
-            due = waiting.popleft() if len(waiting) > delay else None
-            for player in players.values():
-                player.predict(x)
-                if due:
-                    player.learn(*due)
+        cases = (
+            case._replace(x=cells.in_types(case.x, number))
+            for number, case in enumerate(chain(first, events))
+        )
+        looks_ahead = any(player.refits for player in players.values())
+        for block in batched(cases, BLOCK if looks_ahead else 1, strict=False):
+            if looks_ahead:
+                coming = [case.x for case in block]
+                # Those that are learned in the block where they are scored need no second answer.
+                late = [x for x, _ in islice(waiting, len(block))]
+                for player in players.values():
+                    player.expect(coming, late)
+            for case in block:
+                x = case.x
+                truth.add(case, case.y)
+                waiting.append((dict(x) if delay and isinstance(x, dict) else x, case.y))
+                due = waiting.popleft() if len(waiting) > delay else None
+                for player in players.values():
+                    player.predict(x)
+                    if due:
+                        player.learn(*due)
         for player in players.values():
-            for event in waiting:
-                player.learn(*event)
+            for rest in batched(waiting, BLOCK, strict=False):
+                player.expect([], [x for x, _ in rest])
+                for event in rest:
+                    player.learn(*event)
         truth.check()
         cells.warn()
         return {name: player.finish(list(truth.classes)) for name, player in players.items()}
@@ -70,7 +85,7 @@ class Cells:
 
     def _read(self, x: Any) -> tuple[Any, list[Misfit]]:
         if type(x) is not dict:
-            return x, []
+            return copy(x), []  # the stream may use it again
         types = self._types
         cells = {}
         misfits = []
@@ -102,9 +117,15 @@ class Direct:
         self._model = model
         has_a_goal = isinstance(final_step(model), Thresholded)
         self._predict = scoring.predictor(model) if has_a_goal else self._likeliest
+        self.refits = Refits.of(model)
         self._learned: Counter[Label] = Counter()
         updates = stack.enter_context(updates_of(model))
         self._recording = Recording(lambda: updates(self._learned))
+
+    def expect(self, to_score: Sequence[Any], to_learn: Sequence[Any]) -> None:
+        if self.refits:
+            self.refits.expect(to_score, "scoring")
+            self.refits.expect(to_learn, "learning")
 
     def predict(self, x: Any) -> None:
         start = perf_counter()

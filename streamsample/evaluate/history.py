@@ -1,5 +1,7 @@
 """The events of a stream or a data frame, and the order in which a service would have got them."""
 
+from array import array
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -24,6 +26,7 @@ from streamsample.service.times import check_not_a_date, seconds
 class Case(NamedTuple):
     """An event with its outcome, as a history has it."""
 
+    row: int  # its place in the stream
     x: Any
     y: Label  # None if it never became known
     time: float | None = None
@@ -49,12 +52,12 @@ class Fields:
             if is_empty_row(row, self.label):
                 continue
             try:
-                event = self._event(row, needs_labels)
+                event = self._event(number, row, needs_labels)
             except (BadEvent, TypeError, ValueError) as error:
                 raise ValueError(f"row {number:,} of the stream: {error}") from error
             yield event
 
-    def _event(self, row: Any, needs_labels: bool) -> Case:
+    def _event(self, number: int, row: Any, needs_labels: bool) -> Case:
         if hasattr(row, "keys"):
             x = _present(row)
             if needs_labels and self.label not in x:
@@ -64,28 +67,40 @@ class Fields:
             x, y = row
         y = as_label(y) if needs_labels or not is_blank(y) else None
         if self.time is None:
-            return Case(x, y)
+            return Case(number, x, y)
         x = _present(x)
         if self.time not in x:
             raise ValueError(f"no time in field {self.time!r}; it has {list_labels(x)}")
         time = seconds(x.pop(self.time))
         label_time = x.pop(self.label_time, None)
-        return Case(x, y, time, None if is_blank(label_time) else seconds(label_time))
+        return Case(number, x, y, time, None if is_blank(label_time) else seconds(label_time))
 
 
 class Truth:
-    """The events' classes, by number."""
+    """The events in the order that they are scored: their classes by number, rows and times."""
 
-    def __init__(self, positive: Label) -> None:
+    def __init__(self, positive: Label, warm_up: int | timedelta) -> None:
         self.positive = positive
+        self._warm_up = warm_up
         self.classes: dict[Label, int] = {}
         self.codes: list[int] = []
+        self.rows = array("q")
+        self.times = array("d")  # empty if the events have none
 
-    def add(self, y: Label) -> None:
+    def add(self, event: Case, y: Label) -> None:
+        self.rows.append(event.row)
+        if event.time is not None:
+            self.times.append(event.time)
         if y is not None and y not in self.classes:
             check_class_count(len(self.classes) + 1)
             self.classes[y] = len(self.classes)
         self.codes.append(self.classes.get(y, NO_CLASS))
+
+    @property
+    def n_warm_up(self) -> int:
+        if isinstance(self._warm_up, timedelta):
+            return bisect_left(self.times, self.times[0] + self._warm_up.total_seconds())
+        return self._warm_up
 
     def check(self) -> None:
         if len(self.classes) < 2:
@@ -93,6 +108,10 @@ class Truth:
             raise ValueError(f"the stream must show two classes or more, and it showed {showed}")
         if self.positive is not None and self.positive not in self.classes:
             raise unknown_label(self.positive, self.classes, "the stream's classes")
+        judged = set(self.codes[self.n_warm_up :]) - {NO_CLASS}
+        showed = [label for label, code in self.classes.items() if code in judged]
+        if len(showed) < 2 or (self.positive is not None and self.positive not in showed):
+            raise ValueError(f"warm_up leaves too little to judge: only the classes {showed}")
 
 
 def read_history(
@@ -109,8 +128,8 @@ def read_history(
     history = _messages(events, delay)
     for message in history:
         if message.y is None:
-            y = events[message.id].y
-            truth.add(join.default_label if y is None else y)
+            event = events[message.id]
+            truth.add(event, join.default_label if event.y is None else event.y)
     truth.check()
     return history
 
@@ -123,7 +142,7 @@ def _messages(events: list[Case], delay: int | timedelta | None) -> list[Event]:
     rows = sorted(range(len(events)), key=lambda row: events[row].time or 0.0)
     keyed = []  # by time, then by the place of an event, which precedes the labels there
     for place, row in enumerate(rows):
-        x, y, time, label_time = events[row]
+        _, x, y, time, label_time = events[row]
         keyed.append(((time or 0.0, place, 0), Event(x, None, row, time)))
         if isinstance(delay, timedelta):
             assert time is not None

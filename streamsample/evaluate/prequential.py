@@ -7,7 +7,6 @@ from functools import partial
 from operator import length_hint
 from typing import Any
 
-import numpy as np
 from tqdm.auto import tqdm
 
 from streamsample._utils.checks import check_number
@@ -17,7 +16,7 @@ from streamsample.evaluate.comparison import Comparison
 from streamsample.evaluate.direct import play
 from streamsample.evaluate.history import Fields, Truth, read_history
 from streamsample.online.models import check_classifier
-from streamsample.online.wrapper import live_layers
+from streamsample.online.wrapper import check_distinct
 from streamsample.service.features.types import Declared
 from streamsample.service.join import Join
 from streamsample.service.join.state import in_clock_units
@@ -35,6 +34,7 @@ def compare(
     features: Declared | None = None,
     positive: Label = None,
     miss_cost: float = 1.0,
+    warm_up: int | timedelta = 0,
     progress: bool = True,
 ) -> Comparison:
     """Score river classifiers side by side: each predicts an event, and later learns it.
@@ -67,6 +67,9 @@ def compare(
         average precision and ROC AUC are then the mean over all but the largest.
     miss_cost
         For the score ``cost``: how many false alarms a miss costs.
+    warm_up
+        Leave the first so many events, or so long a time, out of the scores. The models still
+        learn from them.
     progress
         Show a progress bar, if the output is a terminal or a notebook.
 
@@ -83,10 +86,14 @@ def compare(
     (2000, 0.5)
     """
     _check_timing(time, label_time, delay, join)
+    is_timed = isinstance(warm_up, timedelta)
+    check_number(in_clock_units(warm_up), "warm_up", at_least=0, whole=not is_timed)
+    if is_timed and time is None:
+        raise ValueError("a timedelta as warm_up needs the events' time; name its field in time")
     check_number(miss_cost, "miss_cost")
     named = _named(models)
     fields = Fields(label, time, label_time)
-    truth = Truth(positive)
+    truth = Truth(positive, warm_up)
     is_hidden = None if progress else True  # given None, tqdm looks for a terminal
     shown = partial(tqdm, unit=" events", disable=is_hidden)
     if time is None and join is None:
@@ -100,7 +107,7 @@ def compare(
         join = join or Join()
         history = read_history(fields, stream, None if label_time else delay, join, truth)
         runs = backtest(named, shown(history), join, features, truth)
-    return Comparison(runs, list(truth.classes), np.array(truth.codes), positive, miss_cost)
+    return Comparison(runs, truth, miss_cost)
 
 
 def _check_timing(
@@ -126,7 +133,5 @@ def _named(models: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
         raise ValueError("there are no models to compare")
     for name, model in models.items():
         check_classifier(model, f"model {name!r}")
-    cores = [[*live_layers(model)][-1] for model in models.values()]
-    if len(set(map(id, cores))) < len(cores):
-        raise ValueError("one model is given twice, perhaps inside another; give a clone of it")
+    check_distinct(models.values())
     return dict(models)

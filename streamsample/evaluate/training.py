@@ -8,7 +8,7 @@ from typing import Any
 from river import base, imblearn
 
 from streamsample.core.labels import Label
-from streamsample.online.wrapper import Wrapper, trainer_in, updates_by
+from streamsample.online.wrapper import trainer_in, updates_by
 
 Updates = Callable[[Counter[Label]], Counter[Label] | None]
 """From the events that a model was given, to its updates by class; None if they are unknown."""
@@ -20,9 +20,8 @@ _RIVER_SAMPLERS = imblearn.RandomUnderSampler, imblearn.RandomOverSampler, imble
 def updates_of(model: Any) -> Iterator[Updates]:
     """Watch a model's updates from now on."""
     outer = trainer_in(model)
-    if isinstance(outer, Wrapper):
-        before = updates_by(outer)
-        yield lambda given: updates_by(outer) - before
+    if (before := updates_by(outer)) is not None:
+        yield lambda given: Counter(updates_by(outer)) - before
     elif isinstance(outer, _RIVER_SAMPLERS):  # which keep their counts private
         outer.classifier = spy = _Spy(outer.classifier)  # type: ignore[assignment]
         try:

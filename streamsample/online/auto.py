@@ -9,7 +9,7 @@ from streamsample._utils.seeds import seeded_random
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
-from streamsample.online.calibrated import Calibrating
+from streamsample.online.calibrated import Calibrating, ranked
 from streamsample.online.calibrator import Calibrator, normalised
 from streamsample.online.focused import FocusedUnderSampler
 from streamsample.online.replay import ReplayOverSampler
@@ -90,12 +90,7 @@ class AutoSampler(Calibrating):
     @property
     def trust(self) -> dict[str, float]:
         """Each candidate's part in the prediction now, the largest first. They sum to 1."""
-        influences = [platt.influence() for platt in self._calibrator.by_class.values()]
-        parts = [max(sum(by_class), 0.0) for by_class in zip(*influences, strict=True)]
-        if not any(parts):
-            parts = [1.0] * len(self.candidates)
-        trust = normalised(dict(zip(self.candidates, parts, strict=True)))
-        return dict(sorted(trust.items(), key=lambda item: -item[1]))
+        return ranked(self.candidates, self._calibrator.influences())
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The probability of each class in the real stream, or under `desired_dist` if given."""

@@ -1,16 +1,15 @@
 """True probabilities from resampled models: feeding a `Calibrator`, and answering from it."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from river import base
 
-from streamsample._utils.checks import check_number
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
-from streamsample.online.calibrator import Calibrator, Reading
+from streamsample.online.calibrator import Calibrator, Reading, importance_weight, normalised
 from streamsample.online.focused import FocusedUnderSampler
 from streamsample.online.models import (
     accepted,
@@ -40,6 +39,7 @@ _LOOKED_UP = {
     "_trainings",
     "_classes",
     "_counts_itself",
+    "_own_samplers",
     "last_scoring",
 }
 
@@ -143,9 +143,9 @@ class Calibrating(Wrapper):
         scoring = self.ask(x, kwargs)
         if not kwargs:
             self.last_scoring.keep(x, scoring)
-        return self.real_proba(scoring)
+        return self.publish(x, scoring)
 
-    # These two ask the models, and use their answers. They are for `Thresholded`, not for users.
+    # These three ask the models, and use their answers. They are for `Thresholded`, not for users.
 
     def ask(self, x: Any, kwargs: dict[str, Any]) -> Scoring:
         probas = []
@@ -164,6 +164,10 @@ class Calibrating(Wrapper):
         if len(self._calibrator.prior) > 1:
             return self._calibrator.predict(reading)
         return self._before_the_second_class(probas[0])
+
+    def publish(self, x: Any, scoring: Scoring) -> dict[Label, float]:
+        # `real_proba` for a caller who wants a prediction, and is not just about to learn.
+        return self.real_proba(scoring)
 
     def _before_the_second_class(self, answer: Proba) -> dict[Label, float]:
         seen = self.sampler.seen
@@ -186,10 +190,9 @@ class Calibrating(Wrapper):
         self._connect()
 
 
-def importance_weight(rate: float, w: float) -> float:
-    check_number(rate, "rate")
-    check_number(w, "w", at_least=0)
-    return float(w / rate)
+def ranked(names: Iterable[str], parts: Iterable[float]) -> dict[str, float]:
+    trust = normalised(dict(zip(names, parts, strict=True)))
+    return dict(sorted(trust.items(), key=lambda item: -item[1]))
 
 
 @stored_as("calibrated")
@@ -239,8 +242,8 @@ class Calibrated(Calibrating):
             raise ValueError(f"{type(final).__name__} is calibrated already; use it as it is")
         self.model = model
         self._fix(seed=seed)
-        self.sampler = _sampler_in(model) or StreamSampler(seed=0)
-        if self.sampler is not _sampler_in(model):  # it only counts, so a typo costs it nothing
+        self.sampler = sampler_in(model) or StreamSampler(seed=0)
+        if self.sampler is not sampler_in(model):  # it only counts, so a typo costs it nothing
             self.sampler.allow_any_spelling()
         if name := binary_name(model):
             self.sampler.serve_binary(name)
@@ -257,7 +260,7 @@ class Calibrated(Calibrating):
         return self.model
 
     def _parts(self) -> list[tuple[Any, StreamSampler | None]]:
-        return [(self.model, _sampler_in(self.model))]
+        return [(self.model, sampler_in(self.model))]
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
@@ -265,7 +268,7 @@ class Calibrated(Calibrating):
             yield {"model": RandomUnderSampler(**params)}
 
 
-def _sampler_in(model: Any) -> StreamSampler | None:
+def sampler_in(model: Any) -> StreamSampler | None:
     """The sampler for whose mix the model's probabilities hold."""
     outermost = next((layer for layer in live_layers(model) if isinstance(layer, Wrapper)), None)
     return None if outermost is None or isinstance(outermost, Calibrating) else outermost.sampler

@@ -19,6 +19,7 @@ from collections.abc import Sequence
 from math import inf
 from typing import Any
 
+from streamsample._utils.checks import check_number
 from streamsample._utils.seeds import seeded_random
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
@@ -92,6 +93,13 @@ class Calibrator:
             self._factors = (target, {c: shares.get(c, 0.0) / p for c, p in self.prior.items()})
         return self._factors[1]
 
+    def influences(self) -> list[float]:
+        """Each model's part in the prediction. They sum to 1."""
+        by_class = [platt.influence() for platt in self.by_class.values()]
+        parts = [max(sum(of_model), 0.0) for of_model in zip(*by_class, strict=True)]
+        total = sum(parts)
+        return [part / total for part in parts] if total else [1 / self.n_models] * self.n_models
+
     def refresh(self, stream: StreamSampler, trainings: Trainings) -> None:
         """Bring the priors up to date. Early ones are soon stale, so those come more often."""
         gap = min(1 + self.n_scored // EARLY_REFRESH, round(REFRESH_EVERY * self.least_chance))
@@ -147,6 +155,12 @@ class Calibrator:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._apply_priors()
+
+
+def importance_weight(rate: float, w: float) -> float:
+    check_number(rate, "rate")
+    check_number(w, "w", at_least=0)
+    return float(w / rate)
 
 
 def normalised(scores: Proba) -> dict[Label, float]:

@@ -124,17 +124,26 @@ def dry_run(model: Any, events: Sequence[Any], classes: Iterable[Label]) -> None
 
 
 def is_bare_tree(model: Any) -> bool:
-    """Whether it is one of river's trees or forests, and gets the features as they come."""
+    """Whether it is made of trees, and gets the features as they come."""
     if final_step(model) is not model:
         return False
     if isinstance(model, base.Wrapper):
-        return is_bare_tree(model._wrapped_model)
+        return all(map(is_bare_tree, getattr(model, "_trained_models", [model._wrapped_model])))
+    if getattr(model, "_takes_outliers", False):
+        return True
     return any(c.__module__.startswith(("river.tree", "river.forest")) for c in type(model).__mro__)
 
 
 def with_minus_one(proba: Mapping[Label, float]) -> dict[Label, float]:
     """A binary model's answer, for a stream whose labels are -1 and 1. It may be so already."""
-    return {-1: 1.0 - proba[1], 1: proba[1]}
+    return {-1: 1.0 - proba[1], 1: proba[1]} if 1 in proba else dict(proba)
+
+
+def are_equal(x: Any, other: Any) -> bool:
+    try:
+        return (x == other) is True
+    except TypeError, ValueError, RuntimeError:  # arrays and NA have no truth value
+        return False
 
 
 def own_copy(x: Any) -> Any:

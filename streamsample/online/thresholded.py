@@ -8,7 +8,8 @@ from typing import Any
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label, as_label, list_labels, spelling, unknown_label
 from streamsample.core.presence import ESTABLISHED
-from streamsample.online.calibrated import Calibrated, Calibrating, Scoring, importance_weight
+from streamsample.online.calibrated import Calibrated, Calibrating
+from streamsample.online.calibrator import importance_weight
 from streamsample.online.goals import GOALS, goal_of
 from streamsample.online.models import (
     check_classifier,
@@ -16,6 +17,7 @@ from streamsample.online.models import (
     final_step,
     into_final_step,
 )
+from streamsample.online.refitted import Refitted
 from streamsample.online.wrapper import LastScoring, Wrapper, check_not_thresholded
 
 CLEARLY = 3.0  # standard errors, so that the first events of a stream seldom overturn the guess
@@ -35,7 +37,7 @@ class Thresholded(Wrapper):
     ----------
     model
         A river classifier or pipeline with `predict_proba_one`. Unless it is, or ends in,
-        `Calibrated` or `AutoSampler`, it is calibrated here.
+        `Calibrated`, `AutoSampler`, `Refitted` or `Stacked`, it is calibrated here.
     f_beta
         Maximise the F-score in which recall counts this many times as much as precision.
     miss_cost
@@ -95,9 +97,9 @@ class Thresholded(Wrapper):
         self._goal = goal_of(goals)
         self._fix(positive=positive, **goals)
         self.model = model
-        is_calibrated = isinstance(final_step(model), Calibrating)
+        is_calibrated = isinstance(final_step(model), Calibrating | Refitted)
         self._calibrated = model if is_calibrated else Calibrated(model)
-        self._calibrating: Calibrating = final_step(self._calibrated)
+        self._calibrating = final_step(self._calibrated)
         self.sampler = self._calibrating.sampler
         self._positive = self._positive_for(positive, self.sampler.seen)
         self._late_factor = 1.0
@@ -122,7 +124,7 @@ class Thresholded(Wrapper):
         if rate != 1.0 or kwargs:
             weight = importance_weight(rate, kwargs.get("w", 1.0))
 
-        scoring, proba = self._last_scoring.take(x) or self._ask(x, kwargs)
+        scoring, proba = self._last_scoring.take(x) or self._ask(x, kwargs, is_published=False)
         positive.guess(proba)
         if rate != 1.0:
             kwargs["rate"] = rate
@@ -136,7 +138,7 @@ class Thresholded(Wrapper):
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The probability of each class in the real stream."""
-        scoring, proba = self._ask(x, kwargs)
+        scoring, proba = self._ask(x, kwargs, is_published=True)
         if not kwargs:
             self._last_scoring.keep(x, (scoring, proba.copy()))
         return proba
@@ -156,10 +158,14 @@ class Thresholded(Wrapper):
             return positive, proba
         return max(others, key=others.__getitem__, default=None), proba
 
-    def _ask(self, x: Any, kwargs: dict[str, Any]) -> tuple[Scoring, dict[Label, float]]:
+    def _ask(
+        self, x: Any, kwargs: dict[str, Any], is_published: bool
+    ) -> tuple[Any, dict[Label, float]]:
         if self._calibrated is not self._calibrating:
             x = into_final_step(self._calibrated, x)
         scoring = self._calibrating.ask(x, kwargs)
+        if is_published:
+            return scoring, self._calibrating.publish(x, scoring)
         return scoring, self._calibrating.real_proba(scoring)
 
     def allow_for_late_labels(self, factors: Mapping[Label, float]) -> None:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from typing import Any
 
@@ -15,6 +15,7 @@ from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
 from streamsample.online.models import (
     accepted,
+    are_equal,
     binary_name,
     check_classifier,
     final_step,
@@ -52,10 +53,7 @@ class LastScoring:
         if scored is None:
             return None
         self._scored = None
-        try:
-            return scored[1] if (scored[0] == x) is True else None
-        except TypeError, ValueError, RuntimeError:  # arrays and NA have no truth value
-            return None
+        return scored[1] if are_equal(scored[0], x) else None
 
 
 class SamplerOption:
@@ -227,6 +225,22 @@ def live_layers(model: Any) -> Iterator[Any]:
             return
 
 
+def learners_in(model: Any) -> Iterator[Any]:
+    """The innermost models that learn, through pipelines and our wrappers."""
+    model = final_step(model)
+    if isinstance(model, Wrapper):
+        for inner in model._trained_models:
+            yield from learners_in(inner)
+    else:
+        yield model
+
+
+def check_distinct(models: Iterable[Any]) -> None:
+    learners = [learner for model in models for learner in learners_in(model)]
+    if len(set(map(id, learners))) < len(learners):
+        raise ValueError("one model is given twice, perhaps inside another; give a clone of it")
+
+
 def find_sampler(model: Any) -> StreamSampler | None:
     """The outermost sampler that sees the stream's own labels."""
     outer = takewhile(lambda layer: not relabels(layer), layers(model))
@@ -243,5 +257,6 @@ def trainer_in(model: Any) -> Any:
     )
 
 
-def updates_by(wrapper: Wrapper) -> Counter[Label]:
-    return wrapper._updates()
+def updates_by(trainer: Any) -> Counter[Label] | None:
+    """How often it has trained on each class, if it is one of ours and so can tell."""
+    return trainer._updates() if hasattr(trainer, "_updates") else None

@@ -11,9 +11,10 @@ import msgspec
 from river import base
 
 from streamsample.core.labels import Label, list_labels, unknown_label
-from streamsample.online.models import dry_run, final_step, has_an_opinion, is_bare_tree
+from streamsample.online.models import dry_run, final_step, has_an_opinion, is_bare_tree, layers
+from streamsample.online.stacked import Stacked
 from streamsample.online.thresholded import PositiveInDoubt, Thresholded
-from streamsample.online.wrapper import Wrapper, find_sampler, trainer_in, updates_by
+from streamsample.online.wrapper import find_sampler, trainer_in, updates_by
 from streamsample.service import migrations
 from streamsample.service.classes import classes_of
 from streamsample.service.errors import BadEvent, BadLabel
@@ -26,6 +27,7 @@ from streamsample.service.join.ids import EARLY_LABEL, Entry, key_of
 from streamsample.service.join.state import Due
 from streamsample.service.quality import Monitor, Quality
 from streamsample.service.records import Correction, Counters, DeadLetter, Score
+from streamsample.service.refits import BLOCK, Refits
 from streamsample.service.scoring import calibrates, predictor
 from streamsample.service.store.checkpoint import PICKLE_ERRORS, PROTOCOL, State, dumps
 from streamsample.service.store.database import Database
@@ -91,8 +93,13 @@ class Learner:
         self._n_scored = counts.get("scored", 0)
         self._n_rejected = counts.get("rejected", 0)
         self._n_skipped = counts.get("skipped", 0)
+        self._n_failed_fits = counts.get("failed_fits", 0)
         self._failures: Counter[Label] = Counter()  # in a row; a sampler may hide some classes'
         self._monitor = Monitor(saved.get("quality", {}))
+        self.refits = Refits.of(model)
+        self.is_held_up = False  # an event is due, but a fit must end before it is learned
+        self._expected = range(0)  # the places in the join that `refits` has been shown
+        self._stack = next((layer for layer in layers(model) if isinstance(layer, Stacked)), None)
 
         self.classes = classes_of(model, settings.classes, saved.get("classes", ()))
         seen = self.sampler.seen if self.sampler else ()
@@ -153,7 +160,7 @@ class Learner:
             self.join.check_time(event.time)
         known = self.join.find(key, for_label=y is not None)
         outcome = Outcome(self._is_event(event.x, y, known), y is not None)
-        body = published = None
+        body = None
         if outcome.took_event:
             x, to_learn = self.features.check(event.x, True)
             body = _pack(event.id, to_learn)
@@ -162,19 +169,29 @@ class Learner:
         else:
             y = self.classes.add(y)
         if body and scored:
-            score = outcome.score = self._score(x, event.id, event.rate)
-            if score.ready:
-                published = pickle.dumps((score.decision, score.probabilities), PROTOCOL)
+            outcome.score = self._score(x, event.id, event.rate)
+        elif body and self._stack:  # a replica publishes much the same, and the stack must know
+            self._ask(x)
 
         if body and y is not None and event.rate > 1.0:  # an over-sampling relay means its repeats
             self._learn(to_learn, y, event.rate, outcome.score)
             return outcome
+        published = self._published(outcome.score) if body else None
         if change := self.join.add(key, known, body, published, y, event.rate, event.time):
             outcome.correction = Correction(event.id, change.old, y, change.in_time)
         if not body and known is None:
             outcome.error = self._unused_features(event.x)
         outcome.failures = self.learn_due()
         return outcome
+
+    def _published(self, score: Score | None) -> bytes | None:
+        """What waits with an event: its score, and the forecasts of a stack's models."""
+        said: tuple[Any, ...] = (None, None)
+        if score and score.ready:
+            said = (score.decision, score.probabilities)
+        elif not self._stack:
+            return None
+        return pickle.dumps(said + self._stack.take_published() if self._stack else said, PROTOCOL)
 
     def _is_event(self, fields: Any, y: Label, known: Entry | None) -> bool:
         """Whether a message's other fields are features. With a label, they may be mere details."""
@@ -213,21 +230,44 @@ class Learner:
         )
 
     def learn_due(self) -> Sequence[Failure]:
-        """Learn the events whose wait is over."""
+        """Learn the events whose wait is over, unless a fit holds them up."""
         failures = []
+        refits = self.refits
+        self.is_held_up = False
         while due := self.join.next_due():
+            if refits:
+                if refits.awaited():  # the join will offer the event again
+                    self.is_held_up = True
+                    break
+                if due.seq not in self._expected:
+                    self._expect_from(due.seq, refits)
             failure = self._learn_waiting(due)
             self.join.release(due, was_learned=failure is None)
             if failure:
                 failures.append(failure)
         return failures
 
+    def _expect_from(self, seq: int, refits: Refits) -> None:
+        queue = self.join.tables.queue
+        self._expected = range(seq, min(seq + BLOCK // 4, queue.end))
+        bodies = (row.body for row in map(queue.get, self._expected) if row and row.body)
+        refits.expect([pickle.loads(body)[1] for body in bodies], "learning")
+
+    def expect(self, events: Iterable[Any]) -> None:
+        """Hear of the messages that come next, so that a fit is asked about them at once."""
+        if self.refits:
+            coming = [e.x for e in events if isinstance(e, Event) and type(e.x) is dict and e.x]
+            self.refits.expect(list(map(self.features.preview, coming)), "scoring")
+
     def _learn_waiting(self, due: Due) -> Failure | None:
         row, y = due.row, due.y
         assert row.body is not None
         id, x = pickle.loads(row.body)
         # A score meets its label only now, since to do so when that comes favours the quick class.
-        score = Score(id, *pickle.loads(row.score)) if row.score else None
+        decision, probabilities, *of_stack = pickle.loads(row.score) if row.score else (None, None)
+        score = None if probabilities is None else Score(id, decision, probabilities)
+        if of_stack and self._stack:
+            self._stack.hand_back(*of_stack)
         try:
             self._learn(x, y, row.rate, score)
         except BadEvent as error:
@@ -244,13 +284,13 @@ class Learner:
             self._ask_if_ready(x)
         if self._thresholded:
             self._thresholded.allow_for_late_labels(self.prior.factors)
-        try:
-            if self.is_ready or not self._thresholded:
+        if self.is_ready or not self._thresholded:
+            try:
                 decision, probabilities = self._predict(x)
-            else:  # a decision that is not published must not count against an alert rate
-                probabilities = self._scorer.predict_proba_one(x)
-        except DATA_ERRORS as error:
-            _blame_event(error)
+            except DATA_ERRORS as error:
+                _blame_event(error)
+        else:  # a decision that is not published must not count against an alert rate
+            probabilities = self._ask(x)
         self._n_scored += 1
         if self.prior.factors and probabilities:
             probabilities = self.prior.correct(probabilities)
@@ -264,6 +304,12 @@ class Learner:
         self._monitor.publish(decision, 1.0 / rate)
         return Score(id, decision, probabilities)
 
+    def _ask(self, x: Any) -> dict[Label, float]:
+        try:
+            return self._scorer.predict_proba_one(x)
+        except DATA_ERRORS as error:
+            _blame_event(error)
+
     def _learn(self, x: Any, y: Label, rate: float, score: Score | None) -> None:
         if not self.is_ready:
             self._ask_if_ready(x)
@@ -275,6 +321,8 @@ class Learner:
         except DATA_ERRORS as error:
             _blame_event(error)
         self._n_learned += 1
+        if self.refits:
+            self._n_failed_fits += self.refits.tend()
         if score and score.ready:
             self._monitor.pair(score.decision, score.probabilities, y, 1.0 / rate)
         if not self.is_ready:
@@ -293,6 +341,7 @@ class Learner:
             scored=self._n_scored,
             rejected=self._n_rejected,
             skipped=self._n_skipped,
+            failed_fits=self._n_failed_fits,
             clipped=self.features.n_clipped,
             incomplete=self.features.names.n_incomplete,
             new_features=self.features.names.n_new,
@@ -302,9 +351,8 @@ class Learner:
     def totals(self) -> Totals:
         seen = self.sampler.seen if self.sampler else Counter()
         trainer = trainer_in(self.model)
-        if isinstance(trainer, Wrapper):
-            trained = updates_by(trainer)
-        else:  # an ensemble or a wrapper of river's may resample too
+        trained = updates_by(trainer)
+        if trained is None:  # an ensemble or a wrapper of river's may resample too
             trained = Counter() if isinstance(trainer, base.Ensemble | base.Wrapper) else seen
         return Totals(self.counters, seen, trained)
 

@@ -21,6 +21,7 @@ from streamsample.service.learner import Failure, Outcome
 from streamsample.service.progress import Progress
 from streamsample.service.quality import Quality
 from streamsample.service.records import Counters, Score
+from streamsample.service.refits import BLOCK
 from streamsample.service.rejections import MAX_REJECTIONS, Rejections
 from streamsample.service.shared import SharedModel
 from streamsample.service.store.checkpoint import FilePath, State, dumps
@@ -159,7 +160,8 @@ def run(
             )
         is_throwaway = is_own and checkpoint is None
         with shared.locked() as learner:
-            process = learner.process if is_own else shared.process  # only that needs the lock
+            needs_lock = not is_own or learner.refits is not None
+            process = shared.process if needs_lock else learner.process
             if is_throwaway and scores is None:
                 learner.use(model)  # uncalibrated, as nobody will ever ask it for a score
         stopper = stack.enter_context(Stop(stop))
@@ -217,6 +219,7 @@ class Loop:
             is_feature = learner.features.names.__contains__
             progress = Progress(saved, name, events.label, events.id is not None, is_feature)
             self._n_overtaken_before = learner.join.n_overtaken
+            self._looks_ahead = learner.refits is not None
         self._progress = progress
         if not progress.field.has_given_a_label:
             events.former_label = progress.field.former_name
@@ -228,6 +231,8 @@ class Loop:
         self._progress.begin_at(self._position)
         size = FIRST_BATCH
         largest = LARGEST_BATCH if self._events.id is None else LARGEST_JOINED_BATCH
+        if self._looks_ahead:
+            largest = BLOCK
         saved_at = monotonic()
         while not stop.requested:
             batch = self._read(max(1, min(size, checkpoint_every - self._n_unsaved)))
@@ -269,8 +274,12 @@ class Loop:
         scored = self._sinks.scores is not None
         scores: list[Score] = []
         events: Iterable[Any] = map(self._events.read, batch.messages)
-        if not (batch.is_live or self._events.parse or self._events.former_label):
+        reads_at_once = self._looks_ahead or not self._events.parse
+        if reads_at_once and not (batch.is_live or self._events.former_label):
             events = list(events)  # one step for all is quicker than all steps for each
+            if self._looks_ahead:
+                with self._shared.locked() as learner:
+                    learner.expect(events)
         self._is_in_batch = True
         follows_a_good_event = False  # then another needs no note
         index = -1

@@ -25,6 +25,7 @@ COUNTERS = {
     "clipped": "Events with a value far out of its feature's range.",
     "incomplete": "Events that lacked a usual feature.",
     "new_features": "Features that the first events did not have.",
+    "failed_fits": "Fits of a Refitted model that raised an error.",
 }
 IN_THE_JOIN = {
     "waiting": "Events and labels in the join.",

@@ -150,6 +150,8 @@ class Counters:
         Events that lacked a feature which nine in ten of the first 20 had.
     new_features
         Features that first came after those 20 events.
+    failed_fits
+        Fits of a `Refitted` model that raised an error, and left the last one in place.
     """
 
     learned: int = 0
@@ -168,6 +170,7 @@ class Counters:
     incomplete: int = 0
     new_features: int = 0
     skipped: int = 0
+    failed_fits: int = 0
 
     def __str__(self) -> str:
         counts = [f"{n:,} {name.replace('_', ' ')}" for name, n in asdict(self).items() if n]

@@ -12,6 +12,7 @@ from river import base
 from streamsample.core.labels import Label
 from streamsample.online.goals import GOALS
 from streamsample.online.models import check_classifier, dry_run, layers, relabels
+from streamsample.online.stacked import Stacked
 from streamsample.online.wrapper import TARGETS, Wrapper
 from streamsample.service import migrations
 from streamsample.service.classes import classes_of
@@ -36,7 +37,7 @@ def go_on_with(model: Any, given: Any, description: str | None, path: FilePath) 
     Some models change their own parameters as they learn, so that is the first one.
     """
     wanted = describe(given)
-    if list(map(type, layers(model))) == list(map(type, layers(given))):
+    if _are_built_alike(model, given):
         _retarget(model, given)
         description = description or wanted
     if wanted != description and wanted != describe(model):
@@ -53,9 +54,18 @@ def describe(model: Any) -> str:
     return _TARGET_OR_ADDRESS.sub("", repr(model))
 
 
+def _are_built_alike(model: Any, other: Any) -> bool:
+    return list(map(type, layers(model))) == list(map(type, layers(other)))
+
+
 def _retarget(model: Any, given: Any) -> None:
     """Let a trained model aim for the mix of `given`, which is built in the same way."""
     for layer, pattern in zip(layers(model), layers(given), strict=True):
+        if isinstance(layer, Stacked):
+            for name in layer.models.keys() & pattern.models.keys():
+                if _are_built_alike(layer.models[name], pattern.models[name]):
+                    _retarget(layer.models[name], pattern.models[name])
+            return
         if isinstance(layer, Wrapper):
             target = {name: getattr(pattern, name) for name in layer._mutable_attributes}
             if any(getattr(layer, name) != value for name, value in target.items()):

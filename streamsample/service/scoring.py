@@ -7,6 +7,7 @@ from typing import Any
 from streamsample.core.labels import Label
 from streamsample.online.calibrated import Calibrated, Calibrating
 from streamsample.online.models import final_step, has_probabilities, into_final_step
+from streamsample.online.refitted import Refitted
 from streamsample.online.thresholded import Thresholded
 from streamsample.online.wrapper import check_not_thresholded
 
@@ -22,7 +23,7 @@ def calibrated(model: Any) -> Any:
 
 
 def calibrates(model: Any) -> bool:
-    return isinstance(final_step(model), Calibrating | Thresholded)
+    return isinstance(final_step(model), Calibrating | Refitted | Thresholded)
 
 
 def predictor(model: Any) -> Callable[[Any], Prediction]:

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from time import time as wall_clock
 from typing import Any, NoReturn, Self
 
+from msgspec.structs import replace
+
 from streamsample._utils.checks import check_number
 from streamsample.core.labels import Label
 from streamsample.online.models import check_classifier
@@ -123,6 +125,7 @@ class SharedModel:
         self._checkpoint = database if isinstance(database, Checkpoint) else None
         self._notes = {name: state[name] for name in NOTES if name in state}  # saved beside it
         self._lock = threading.Lock()
+        self._n_waiting = 0  # calls, for a fit
         self._saving = threading.Lock()  # keeps an older state from replacing a newer one
         self._is_claimed = False  # by a loop that runs or has failed, so the saved position is old
         self._pid = os.getpid()
@@ -213,14 +216,44 @@ class SharedModel:
     def process(self, event: Event | BadEvent, scored: bool) -> Outcome:
         self._lock.acquire()  # a third of the cost of `with`
         try:
-            return self._learner.process(event, scored)
+            if self._learner.refits is None:
+                return self._learner.process(event, scored)
+            is_labelled = isinstance(event, Event) and event.y is not None
+            while is_labelled and self._wait_for_a_fit():
+                pass
+            outcome = self._learner.process(event, scored)
+            # An event without a label can end the wait of others. One call sees to them.
+            if self._learner.is_held_up and not self._n_waiting:
+                outcome = replace(outcome, failures=[*outcome.failures, *self._learn_due()])
+            return outcome
         finally:
             self._lock.release()
+
+    def _learn_due(self) -> list[Failure]:
+        failures = list(self._learner.learn_due())
+        while self._learner.is_held_up:
+            self._wait_for_a_fit()
+            failures += self._learner.learn_due()
+        return failures
+
+    def _wait_for_a_fit(self) -> bool:
+        """If the next event to be learned needs one. Meanwhile others have the lock, to predict."""
+        refits = self._learner.refits
+        if not (refits and (thread := refits.awaited())):
+            return False
+        self._n_waiting += 1
+        self._lock.release()
+        try:
+            thread.join()
+        finally:
+            self._lock.acquire()
+            self._n_waiting -= 1
+        return True
 
     def catch_up(self, is_final: bool) -> Sequence[Failure]:
         with self.locked() as learner:
             learner.join.catch_up(is_final)
-            return learner.learn_due()
+            return self._learn_due()
 
     def commit(self, progress: State | None = None) -> None:
         # The only save. The model, the join and a loop's `progress` go into one transaction.

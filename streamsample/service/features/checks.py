@@ -114,6 +114,16 @@ class FeatureChecks:
             return cleaned, self._clipped(cleaned, outliers)
         return cleaned, cleaned
 
+    def preview(self, x: Features) -> Features:
+        """What `check` will most likely give to score, with no change to anything."""
+        with suppress(ValueError, LookupError, TypeError, OverflowError):
+            if shape := self._shape:
+                convert(shape.prepare(x) if shape.prepare else x, shape.struct)
+                return x
+        with suppress(BadEvent):
+            return {name: self._types.read(name, value) for name, value in x.items()}
+        return {}
+
     def _check_first_to_learn(self, x: Any) -> tuple[Any, Any]:
         provisional = dict(vars(self))
         counts = {"incomplete": self.names.n_incomplete, "new_features": self.names.n_new}

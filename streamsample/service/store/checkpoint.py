@@ -298,7 +298,7 @@ def _refusal(path: FilePath, problem: str) -> CheckpointError:
 
 @functools.cache
 def _versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("streamsample", "river", "numpy")}
+    libraries = {name: version(name) for name in ("streamsample", "river", "numpy", "scikit-learn")}
     return {**libraries, "python": platform.python_version()}
 
 

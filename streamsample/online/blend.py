@@ -1,0 +1,120 @@
+"""A weighted mean of forecasts, which learns from them as they were published.
+
+When a late label comes, a quick learner has already seen the events around it, and would seem to
+have known. So the weights learn only from what each forecast said before, by the Soft-Bayes step
+(Orseau, Lattimore and Legg 2017), with a small return to their start (Herbster and Warmuth 1998):
+
+    p(class) = sum over the forecasts of weight * forecast(class)
+    weight += STEP * weight * (forecast(y) / p(y) - 1) + RETURN * (1 - p(y)) * (start - weight)
+
+The last forecast is the classes' shares since the start, to fall back on if all others mislead.
+"""
+
+import pickle
+from collections.abc import Sequence
+from hashlib import blake2b
+from math import isfinite, sumprod
+from typing import Any
+
+from streamsample._utils.state import stored_as
+from streamsample.core.labels import Label
+from streamsample.online.calibrator import normalised
+from streamsample.online.models import are_equal, own_copy
+from streamsample.online.platt import Proba
+
+STEP = 0.01
+RETURN = 1e-4
+FALLBACK = 0.03  # its first weight
+REMEMBERED = 100_000  # events times classes; up to twice as many are held
+
+Forecasts = dict[Label, tuple[float, ...]]
+"""For each class, its probability in each forecast."""
+
+
+@stored_as("blend")
+class Blend:
+    def __init__(self, n_forecasts: int) -> None:
+        self._start = [(1.0 - FALLBACK) / n_forecasts] * n_forecasts + [FALLBACK]
+        self.weights = self._start
+        self._counts: dict[Label, float] = {}
+
+    def forecasts(self, first: Proba, others: Sequence[Proba]) -> Forecasts:
+        """Of the classes in `first`, which also stands in for any other that has no answer."""
+        probas = [first, *(p if p and isfinite(sum(p.values())) else first for p in others)]
+        probas.append(normalised(self._counts) if len(self._counts) > 1 else first)
+        return {label: tuple([proba.get(label, 0.0) for proba in probas]) for label in first}
+
+    def mean(self, forecasts: Forecasts) -> dict[Label, float]:
+        return normalised({y: sumprod(self.weights, of_y) for y, of_y in forecasts.items()})
+
+    def learn(self, published: Forecasts | None, y: Label, weight: float) -> None:
+        self._counts[y] = self._counts.get(y, 0.0) + weight
+        of_y = published.get(y) if published else None
+        if not of_y or not (p := sumprod(self.weights, of_y)) > 0.0:
+            return
+        step = min(STEP * weight, 0.5)
+        back = min(RETURN * weight, 0.5) * (1.0 - p)
+        self.weights = [
+            own + step * own * (forecast / p - 1.0) + back * (start - own)
+            for own, forecast, start in zip(self.weights, of_y, self._start, strict=True)
+        ]
+
+
+@stored_as("published")
+class Published:
+    """The forecasts that wait for their labels. An event is known by its features.
+
+    Of equal events, the oldest gets the first label. To ask about one twice in a row counts once.
+    """
+
+    def __init__(self) -> None:
+        self._latest: tuple[Any, Forecasts] | None = None  # with prompt labels, none needs a key
+        self._waiting: dict[bytes, list[bytes]] = {}  # as pickles, in under half the memory
+        self._older: dict[bytes, list[bytes]] = {}
+        self.handed_back: Forecasts | None = None  # by a caller who knows the next event's own
+        self._size = 0  # of `_waiting`
+
+    def keep(self, x: Any, forecasts: Forecasts) -> None:
+        if self._latest and not are_equal(self._latest[0], x):
+            self._file_latest()
+        self._latest = (own_copy(x), forecasts)
+
+    def take_latest(self) -> Forecasts | None:
+        latest, self._latest = self._latest, None
+        return latest[1] if latest else None
+
+    def take(self, x: Any) -> Forecasts | None:
+        if forecasts := self.handed_back:
+            self.handed_back = None
+            return forecasts
+        if self._latest and not (self._waiting or self._older) and are_equal(self._latest[0], x):
+            return self.take_latest()
+        self._file_latest()
+        if not (self._waiting or self._older):
+            return None
+        key = _key_of(x)
+        holder = self._older if key in self._older else self._waiting
+        if key not in holder:
+            return None
+        forecasts = pickle.loads(holder[key].pop(0))
+        if not holder[key]:
+            del holder[key]
+        if holder is self._waiting:
+            self._size -= len(forecasts) or 1
+        return forecasts
+
+    def _file_latest(self) -> None:
+        if self._latest is None:
+            return
+        x, forecasts = self._latest
+        self._latest = None
+        if self._size >= REMEMBERED:
+            self._older, self._waiting, self._size = self._waiting, {}, 0
+        self._waiting.setdefault(_key_of(x), []).append(pickle.dumps(forecasts))
+        self._size += len(forecasts) or 1
+
+
+def _key_of(x: Any) -> bytes:
+    """The same in each process, which `hash` is not."""
+    text = "".join(sorted(map(repr, x.items()))) if hasattr(x, "items") else repr(x)
+    return blake2b(text.encode(errors="backslashreplace"), digest_size=8).digest()
