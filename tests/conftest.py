@@ -3,6 +3,8 @@ from collections import Counter
 import pytest
 from hypothesis import settings
 
+from tests.estimators import Gated
+
 settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=50)
 settings.load_profile("repeatable")
 
@@ -48,3 +50,12 @@ def pytest_runtest_makereport(item):
         report.outcome = "failed"
         report.longrepr = f"no test may be skipped on the real broker: {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture
+def gate():
+    """`Gated`'s, open and with fits that work."""
+    Gated.gate.set()
+    yield Gated.gate
+    Gated.gate.set()
+    Gated.is_broken.clear()

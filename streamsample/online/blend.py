@@ -5,7 +5,11 @@ have known. So the weights learn only from what each forecast said before, by th
 (Orseau, Lattimore and Legg 2017), with a small return to their start (Herbster and Warmuth 1998):
 
     p(class) = sum over the forecasts of weight * forecast(class)
-    weight += STEP * weight * (forecast(y) / p(y) - 1) + RETURN * (1 - p(y)) * (start - weight)
+    gain = forecast(y) / p(y) - 1
+    weight += step * weight * gain + RETURN * (1 - p(y)) * (start - weight)
+    step = 0.6 / sqrt(4 + sum over the events and forecasts of weight * gain^2), at least 0.005
+
+So the weights settle quickly, and then no single storm overturns them.
 
 The last forecast is the classes' shares since the start, to fall back on if all others mislead.
 """
@@ -13,7 +17,7 @@ The last forecast is the classes' shares since the start, to fall back on if all
 import pickle
 from collections.abc import Sequence
 from hashlib import blake2b
-from math import isfinite, sumprod
+from math import isfinite, sqrt, sumprod
 from typing import Any
 
 from streamsample._utils.state import stored_as
@@ -22,8 +26,9 @@ from streamsample.online.calibrator import normalised
 from streamsample.online.models import are_equal, own_copy
 from streamsample.online.platt import Proba
 
-STEP = 0.01
-RETURN = 1e-4
+FIRST_STEP = 0.3  # a constant step of 0.01 loses 0.002 of average precision
+LEAST_STEP = 0.005  # or old weights would not follow a change
+RETURN = 1e-4  # or a weight that has reached 0 would stay there
 FALLBACK = 0.03  # its first weight
 REMEMBERED = 100_000  # events times classes; up to twice as many are held
 
@@ -36,6 +41,7 @@ class Blend:
     def __init__(self, n_forecasts: int) -> None:
         self._start = [(1.0 - FALLBACK) / n_forecasts] * n_forecasts + [FALLBACK]
         self.weights = self._start
+        self._squared_gains = 0.0
         self._counts: dict[Label, float] = {}
 
     def forecasts(self, first: Proba, others: Sequence[Proba]) -> Forecasts:
@@ -52,11 +58,14 @@ class Blend:
         of_y = published.get(y) if published else None
         if not of_y or not (p := sumprod(self.weights, of_y)) > 0.0:
             return
-        step = min(STEP * weight, 0.5)
+        gains = [forecast / p - 1.0 for forecast in of_y]
+        self._squared_gains += weight * sumprod(self.weights, [gain * gain for gain in gains])
+        step = max(FIRST_STEP / sqrt(1.0 + self._squared_gains / 4.0), LEAST_STEP)
+        step = min(step * weight, 0.5)
         back = min(RETURN * weight, 0.5) * (1.0 - p)
         self.weights = [
-            own + step * own * (forecast / p - 1.0) + back * (start - own)
-            for own, forecast, start in zip(self.weights, of_y, self._start, strict=True)
+            own + step * own * gain + back * (start - own)
+            for own, gain, start in zip(self.weights, gains, self._start, strict=True)
         ]
 
 

@@ -1,8 +1,12 @@
+from datetime import timedelta
+
+import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
 import pytest
 from imblearn.metrics import geometric_mean_score
 from matplotlib.figure import Figure
-from river import compose, ensemble, imblearn, linear_model, naive_bayes, preprocessing
+from river import base, compose, ensemble, imblearn, linear_model, naive_bayes, preprocessing
 from sklearn import metrics
 
 import streamsample as ss
@@ -118,3 +122,58 @@ def test_an_odd_cell_is_named_its_column_stays_numeric_and_an_empty_row_is_skipp
     rows.insert(700, {"a": None, "y": None})
     with pytest.warns(UserWarning, match="'a' has been numeric, but is '#VALUE!'"):
         assert precision(rows) == pytest.approx(precision(clean), abs=0.02)
+
+
+class Echo(base.Classifier):
+    """Gives each event the probability that it carries."""
+
+    def learn_one(self, x, y):
+        pass
+
+    def predict_proba_one(self, x):
+        return {0: 1 - x["p"], 1: x["p"]}
+
+
+def with_a_bad_start():
+    """The first 100 of 400 events get the wrong class's probability."""
+    return [
+        {"p": 0.9 if (i % 4 == 0) == (i >= 100) else 0.1, "y": int(i % 4 == 0)} for i in range(400)
+    ]
+
+
+def test_the_warm_up_is_left_out_of_the_totals_and_shows_in_the_plot():
+    table = compare({"echo": Echo()}, with_a_bad_start(), warm_up=100)
+    row = table["echo"]
+    assert (row["f1"], row["flagged"], row["updates"]) == (1, 0.25, 400)
+    assert row["log_loss"] == pytest.approx(-np.log(0.9))
+    steps = table.plot_over_time("recall", Figure().subplots(), windows=4).patches[0]
+    assert steps.get_data().values.tolist() == [0, 1, 1, 1]
+    with pytest.raises(ValueError, match="warm_up leaves too little"):
+        compare([Echo()], with_a_bad_start(), warm_up=399)
+
+
+@pytest.mark.parametrize("backend", ["pandas", "polars", "pyarrow"])
+def test_the_frame_has_each_events_score_and_decision(backend):
+    events = with_a_bad_start()
+    frame = compare({"echo": Echo()}, events, warm_up=100).to_frame(backend)
+    assert nw.from_native(frame).rows(named=True) == [
+        {"row": i, "warm_up": i < 100, "label": event["y"]}
+        | {"echo score": event["p"], "echo decision": int(event["p"] > 0.5)}
+        for i, event in enumerate(events)
+    ]
+
+
+def test_a_backtests_frame_is_in_order_of_time_and_leads_back_to_the_rows():
+    history = pd.DataFrame(with_a_bad_start())
+    history["at"] = pd.date_range("2024-01-01", periods=400, freq="h")
+    shuffled = history.sample(frac=1, random_state=0)
+    table = compare({"echo": Echo()}, shuffled, time="at", warm_up=timedelta(hours=100))
+    frame = table.to_frame()
+    assert frame["time"].tolist() == history["at"].tolist()
+    assert shuffled.index[frame["row"]].tolist() == list(range(400))
+    judged = frame[~frame["warm_up"]]
+    assert len(judged) == 300
+    assert table["echo"]["log_loss"] == pytest.approx(
+        metrics.log_loss(judged["label"], judged["echo score"])
+    )
+    assert table.plot_over_time(ax=Figure().subplots()).get_xlabel() == "time"

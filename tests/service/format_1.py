@@ -3,6 +3,7 @@
 from river import base
 
 import streamsample
+from tests.estimators import Centroids
 from tests.service.helpers import HALF
 
 
@@ -36,6 +37,10 @@ class OneOfEach(base.Classifier):
             streamsample.Thresholded(Tallies(), miss_cost=5),
             streamsample.Thresholded(Tallies(), alert_rate=0.2),
             streamsample.Thresholded(Tallies(), recall=0.8),
+            # Since format 3:
+            streamsample.Stacked(
+                {"a": streamsample.Refitted(Centroids(), 50, seed=1, every=195), "b": Tallies()}
+            ),
         ]
 
     def learn_one(self, x, y):

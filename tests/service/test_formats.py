@@ -62,7 +62,7 @@ def test_a_run_goes_on_from_it_and_learns_each_event_once(stored, file, checkpoi
     resumed = learn(len(MESSAGES), file, checkpoint)
     unbroken = learn(len(MESSAGES), file, None)
     assert resumed.counters == unbroken.counters
-    assert len(resumed.model.members) == (7 if stored == FORMAT_1 else 12)
+    assert len(resumed.model.members) == {FORMAT_1: 7, FORMAT_2: 12, FORMAT_3: 13}[stored]
     for old, new in zip(resumed.model.members, unbroken.model.members, strict=False):
         assert old.sampler.seen == new.sampler.seen
     pairs = zip(resumed.model.members[:5], unbroken.model.members, at_first, strict=False)
