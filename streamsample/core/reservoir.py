@@ -35,6 +35,7 @@ from streamsample.core.targets import StreamTarget, multiplier_shares
 type HalfLife = float | Literal["auto"] | None
 
 AUTO_HALF_LIFE = 0.5
+SURPLUS = 1.4  # times the size: the rows of one class that a table brings in at a time
 LEAST_ROOM = 256  # rows between two thinnings, so that a small reservoir is no slower
 FADED = 2**-10  # a row with less weight claims less room, so a class that is gone gives up its own
 
@@ -137,20 +138,23 @@ class Reservoir:
         self._gather_singles()
         numbers = self._numbers_of(classes)
         rng = np.random.default_rng(self._rng.getrandbits(64))
-        start = 0
-        while start < len(codes):  # in growing parts, so that the strides keep up
-            part = codes[start : 3 * start + 2 * self._size + LEAST_ROOM]
-            strides = np.array([self._strides[label] for label in classes])
-            with np.errstate(divide="ignore"):
-                (places,) = (rng.random(len(part)) < (1 / strides).take(part)).nonzero()
+        # Within a half-life the weights are alike, so a class's surplus can go at once.
+        half_life = self._half_life_for(np.bincount(codes))
+        most = SURPLUS * max(self._size, LEAST_ROOM)
+        length = int(min(max(half_life, most), len(codes))) or 1
+        for start in range(0, len(codes), length):
+            part = codes[start : start + length]
+            strides = np.bincount(part, minlength=len(classes)) / most
+            strides = np.maximum(strides, [max(self._strides[label], 1.0) for label in classes])
+            (places,) = (rng.random(len(part)) < (1 / strides).take(part)).nonzero()
             kept = take(rows, start + places)
             if isinstance(kept, list):
                 kept = list(map(copy, kept))
-            weights = strides.clip(1.0)[part[places]]
-            piece = Piece(kept, numbers[part[places]], weights, self._now + 1 + places)
+            piece = Piece(
+                kept, numbers[part[places]], strides[part[places]], self._now + 1 + places
+            )
             self._now += len(part)
             self._hold(piece)
-            start += len(part)
 
     def merge(self, other: Reservoir) -> Self:
         """Take in another reservoir with the same options, and return this one.
@@ -231,19 +235,21 @@ class Reservoir:
         self._pieces = self._all_pieces()
         self._singles = []
 
+    def _half_life_for(self, events_by_class: np.ndarray) -> float:
+        if not isinstance(self._half_life, str):
+            return self._half_life or inf
+        n_events = events_by_class.sum()
+        n_rare = n_events - events_by_class.max(initial=0)
+        return AUTO_HALF_LIFE * self._size * float(n_events / n_rare) if n_rare else inf
+
     def _faded(self) -> Piece:
         """All the rows, with their weights as of now, which becomes the time 0."""
         if not (pieces := self._all_pieces()):
             return Piece([], np.zeros(0, np.int16), np.zeros(0), np.zeros(0))
         rows, *arrays = zip(*pieces, strict=True)
         codes, weights, times = map(np.concatenate, arrays)
-        if isinstance(self._half_life, str):
-            totals = np.bincount(codes, weights)
-            rare_share = 1.0 - float(totals.max() / totals.sum())
-            halvings = rare_share / (AUTO_HALF_LIFE * self._size)
-        else:
-            halvings = 1.0 / (self._half_life or inf)
-        weights = (weights * np.exp2(halvings * (times - self._now))).clip(_TINY)
+        half_life = self._half_life_for(np.bincount(codes, weights))
+        weights = (weights * np.exp2((times - self._now) / half_life)).clip(_TINY)
         return Piece(joined(rows), codes, weights, np.zeros(len(codes)))
 
     def _thinned(self) -> tuple[Piece, dict[Label, float]]:

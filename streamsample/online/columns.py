@@ -12,7 +12,7 @@ an id that came once would give its label away.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from itertools import chain, repeat
@@ -32,6 +32,7 @@ MOST_SPARSE = 1_000  # features that under a tenth of the rows have, such as wor
 LARGEST = float(np.finfo(np.float32).max)  # XGBoost and scikit-learn's forests take no more
 
 Features = Mapping[Any, Any]
+Number = Real | Decimal | np.bool_
 
 
 @stored_as("columns")
@@ -54,17 +55,18 @@ class Columns:
         rng: np.random.Generator,
     ) -> np.ndarray:
         """The matrix to train on. `codes` are places in `classes`, which has the largest first."""
-        numeric, categorical = {}, {}
-        for name in _usable_features(events):
-            values = [x.get(name) for x in events]
-            if _are_numbers(values):
-                numeric[name] = _floats([values])[0]
-            else:
-                categorical[name] = _categories(values)
+        features = _usable_features(events)
+        table = [tuple(map(x.get, features)) for x in events]
+        numeric, categorical = features, {}
+        if not _all_numbers(chain.from_iterable(table)):  # by row is quicker than by column
+            columns = dict(zip(features, zip(*table, strict=True), strict=True))
+            categorical = {n: _categories(v) for n, v in columns.items() if not _most_numbers(v)}
+            numeric = [name for name in features if name not in categorical]
+            table = [tuple(map(x.get, numeric)) for x in events]
         self.features = [*numeric, *categorical]
         self._n_numeric = len(numeric)
         self.names = list(map(str, numeric))
-        blocks = [np.empty((len(events), 0)), *numeric.values()]
+        blocks = [_floats(table)]
 
         encoded = range(1, min(len(classes), 1 + MOST_CLASSES))
         weighted = np.column_stack([*(weights * (codes == code) for code in encoded), weights])
@@ -96,19 +98,24 @@ class Columns:
 
 def _usable_features(events: Sequence[Features]) -> list[Any]:
     """In an order that does not depend on that within an event."""
-    counts = Counter(chain.from_iterable(events))
+    counts: Counter[Any] = Counter()
+    for names, n_events in Counter(map(tuple, events)).items():  # most have the same names
+        counts.update(dict.fromkeys(names, n_events))
     ranked = sorted(counts, key=lambda name: (-counts[name], str(name)))
     n_dense = sum(10 * count >= len(events) for count in counts.values())
     return sorted(ranked[: n_dense + MOST_SPARSE], key=str)
 
 
-def _are_numbers(values: list[Any]) -> bool:
-    types = Counter(map(type, values))
-    others = {kind for kind in types if not issubclass(kind, Real | Decimal | np.bool_)}
-    if others <= {type(None)}:
+def _all_numbers(values: Iterable[Any]) -> bool:
+    return all(issubclass(kind, Number | None) for kind in set(map(type, values)))
+
+
+def _most_numbers(values: Sequence[Any]) -> bool:
+    if _all_numbers(values):
         return True
-    present = [type(value) in others for value in values if not _is_missing(value)]
-    return 2 * sum(present) <= len(present)
+    others = [value for value in values if type(value) is not str]
+    present = [isinstance(value, Number) for value in others if not _is_missing(value)]
+    return 2 * sum(present) >= len(present) + len(values) - len(others)
 
 
 def _floats(rows: Sequence[Sequence[Any]]) -> np.ndarray:
@@ -123,7 +130,7 @@ def _floats(rows: Sequence[Sequence[Any]]) -> np.ndarray:
     return np.array([[nan]])
 
 
-def _categories(values: list[Any]) -> list[Hashable]:
+def _categories(values: Sequence[Any]) -> list[Hashable]:
     return [value if type(value) is str else _category(value) for value in values]
 
 
@@ -131,7 +138,7 @@ def _category(value: Any) -> Any:
     """A missing value is a category of its own."""
     if _is_missing(value):
         return None
-    return value if isinstance(value, str | Real | Decimal | np.bool_) else str(value)
+    return value if isinstance(value, str | Number) else str(value)
 
 
 def _is_missing(value: Any) -> bool:

@@ -172,6 +172,29 @@ def test_tables_come_back_as_they_came_with_the_rows_that_an_array_gives(table):
     assert all(row.keys() == {"n", "text"} for row in reservoir.sample()[0])
 
 
+@pytest.mark.parametrize("n_classes", [2, 12])
+@pytest.mark.parametrize(
+    "series",
+    [
+        pd.Series,
+        lambda texts: pd.Series(texts, dtype="category"),
+        lambda texts: pd.Series(texts, dtype=object),
+        pl.Series,
+        lambda texts: pl.Series(texts, dtype=pl.Categorical),
+        lambda texts: pa.chunked_array([texts]),
+        lambda texts: pa.chunked_array([texts]).dictionary_encode(),
+    ],
+)
+def test_a_long_series_of_text_labels_is_read_as_a_list_is(series, n_classes):
+    texts = [f"class {code}" for code in mixed(0, [1 / n_classes] * n_classes, 12_000)]
+    reservoir = Reservoir(100, seed=1)
+    reservoir.add_many(np.arange(12_000), series(texts))
+    X, y, _ = reservoir.sample()
+    assert y.tolist() == [texts[number] for number in X]
+    with pytest.raises(ValueError, match="missing value"):
+        reservoir.add_many(np.arange(12_001), series([*texts, None]))
+
+
 def test_pandas_categories_stay_categories_when_they_differ():
     reservoir = Reservoir(10)
     for text in "ab":
