@@ -38,6 +38,7 @@ nav:
   - concepts.md
   - Guides:
       - streams.md
+      - trees.md
       - decisions.md
       - tables.md
       - choosing.md

@@ -8,6 +8,7 @@ from streamsample.core.warnings import MixWarning, ShortfallWarning
 from streamsample.online.auto import AutoSampler
 from streamsample.online.bagging import ResampledBagging
 from streamsample.online.calibrated import Calibrated
+from streamsample.online.fit import Fit
 from streamsample.online.focused import FocusedUnderSampler
 from streamsample.online.random import RandomOverSampler, RandomSampler, RandomUnderSampler
 from streamsample.online.refitted import Refitted
@@ -22,6 +23,7 @@ __all__ = [
     "SMOTE",
     "AutoSampler",
     "Calibrated",
+    "Fit",
     "FocusedUnderSampler",
     "MixWarning",
     "RandomOverSampler",
