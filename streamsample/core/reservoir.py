@@ -29,7 +29,7 @@ from streamsample.core.blocks import positions_by_class
 from streamsample.core.codes import encode_labels, label_array
 from streamsample.core.labels import Label, as_label, check_class_count
 from streamsample.core.rates import level_for
-from streamsample.core.rows import Rows, as_rows, check_joins, joined, take
+from streamsample.core.rows import Rows, as_rows, check_joins, joined, own_rows, take
 from streamsample.core.targets import StreamTarget, multiplier_shares
 
 type HalfLife = float | Literal["auto"] | None
@@ -103,6 +103,7 @@ class Reservoir:
         self._array_seed = self._rng.getrandbits(64)  # of the next thinning
         self._strides: dict[Label, float] = {}  # in the order of the classes' numbers
         self._now = 0.0  # events since the last thinning
+        self._before = 0.0  # and those before it
         self._pieces: list[Piece] = []
         self._singles: list[tuple[Any, Label, float, float]] = []  # from `add`; not yet a piece
         self._room = self._spare_room  # until the next thinning
@@ -147,9 +148,7 @@ class Reservoir:
             strides = np.bincount(part, minlength=len(classes)) / most
             strides = np.maximum(strides, [max(self._strides[label], 1.0) for label in classes])
             (places,) = (rng.random(len(part)) < (1 / strides).take(part)).nonzero()
-            kept = take(rows, start + places)
-            if isinstance(kept, list):
-                kept = list(map(copy, kept))
+            kept = own_rows(take(rows, start + places))
             piece = Piece(
                 kept, numbers[part[places]], strides[part[places]], self._now + 1 + places
             )
@@ -159,7 +158,8 @@ class Reservoir:
     def merge(self, other: Reservoir) -> Self:
         """Take in another reservoir with the same options, and return this one.
 
-        It then stands for both streams, as if they had run side by side until now.
+        It then stands for both streams, as if they had run side by side until now. An "auto"
+        half-life differs between streams, so then each counts by its number of events.
         """
         if not isinstance(other, Reservoir):
             raise TypeError(f"only a Reservoir can be merged, got {other!r:.80}")
@@ -171,9 +171,14 @@ class Reservoir:
         if len(theirs.codes):
             self._check_joins(theirs.rows)
             self._admit(list(other._strides))
-            self._gather_singles()
-            codes = self._numbers_of(other._strides)[theirs.codes]
-            self._pieces.append(theirs._replace(codes=codes, times=theirs.times + self._now))
+            pieces = [theirs._replace(codes=self._numbers_of(other._strides)[theirs.codes])]
+            n_events = np.array([self._before + self._now, other._before + other._now])
+            if len((ours := self._faded()).codes):
+                pieces = [ours, *pieces]
+                if self._half_life == "auto":
+                    pieces = _in_proportion(pieces, n_events)
+            self._pieces, self._singles = pieces, []
+            self._before, self._now = float(n_events.sum()), 0.0
             self._thin()
         return self
 
@@ -184,7 +189,7 @@ class Reservoir:
         Asking changes nothing.
         """
         piece, _ = self._thinned()
-        return piece.rows, label_array(self._strides)[piece.codes], piece.weights
+        return own_rows(piece.rows), label_array(self._strides)[piece.codes], piece.weights
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
@@ -290,6 +295,7 @@ class Reservoir:
         piece, strides = self._thinned()
         self._pieces = [piece] if len(piece.codes) else []
         self._singles = []
+        self._before += self._now
         self._now = 0.0
         self._room = self._size + self._spare_room - len(piece.codes)
         self._array_seed = self._rng.getrandbits(64)
@@ -303,3 +309,10 @@ class Reservoir:
     def __setstate__(self, state: dict[str, Any]) -> None:
         pieces = list(map(Piece._make, state["_pieces"]))
         vars(self).update(state, _pieces=pieces, _target=StreamTarget(**state["_target"]))
+
+
+def _in_proportion(pieces: list[Piece], n_events: np.ndarray) -> list[Piece]:
+    """With the same weight in all, but shared out by their streams' events."""
+    totals = np.array([piece.weights.sum() for piece in pieces])
+    factors = totals.sum() * n_events / n_events.sum() / totals
+    return [p._replace(weights=p.weights * f) for p, f in zip(pieces, factors, strict=True)]

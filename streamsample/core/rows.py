@@ -1,6 +1,8 @@
 """Taking and joining rows in the form that they came in: a list, an array or a data frame."""
 
+import pickle
 from collections.abc import Mapping, Sequence, Set
+from copy import copy
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -29,7 +31,26 @@ def take(rows: Rows, places: np.ndarray) -> Rows:
         return list(map(rows.__getitem__, places.tolist()))
     if isinstance(rows, np.ndarray):
         return rows[places]
-    return _frame(rows)[places].to_native()
+    # What is taken from a table must not keep the text of all its other rows alive.
+    taken = _frame(rows)[places]
+    if taken.implementation.is_polars() and not all(t.is_numeric() for t in taken.schema.values()):
+        return pickle.loads(pickle.dumps(taken.to_native()))
+    if taken.implementation.is_pyarrow():
+        return _with_own_dictionaries(taken.to_native())
+    return taken.to_native()
+
+
+def _with_own_dictionaries(table: Any) -> Any:
+    for place, field in enumerate(table.schema):
+        if hasattr(field.type, "index_type") and not field.type.ordered:
+            column = table.column(place).cast(field.type.value_type).dictionary_encode()
+            table = table.set_column(place, field.name, column)
+    return table
+
+
+def own_rows(rows: Rows) -> Rows:
+    """Rows from `take`, so that changing one changes no other's."""
+    return list(map(copy, rows)) if isinstance(rows, list) else rows
 
 
 def joined(pieces: Sequence[Rows]) -> Rows:
@@ -37,10 +58,13 @@ def joined(pieces: Sequence[Rows]) -> Rows:
     if len(pieces) == 1:
         return pieces[0]
     if not pieces or any(isinstance(piece, list) for piece in pieces):
-        return [row for piece in pieces for row in _one_by_one(piece)]
+        return [row for piece in pieces for row in one_by_one(piece)]
     if all(isinstance(piece, np.ndarray) for piece in pieces):
         return np.concatenate(pieces)
     frames = list(map(_frame, pieces))
+    if frames[0].implementation.is_pyarrow():  # whose files differ in such as large_string
+        arrow = frames[0].implementation.to_native_namespace()
+        return arrow.concat_tables(pieces, promote_options="permissive")
     whole = nw.concat(frames)
     if whole.implementation.is_pandas():  # which makes plain text of categories that differ
         names = [name for name, kind in frames[0].schema.items() if kind == nw.Categorical]
@@ -55,7 +79,8 @@ def check_joins(earlier: Rows, rows: Rows) -> None:
     if _describe(rows) != _describe(earlier):
         raise ValueError(f"X is {_describe(rows)}, but has been {_describe(earlier)}")
     if isinstance(rows, np.ndarray):
-        if (rows.dtype.kind in "SU") != (earlier.dtype.kind in "SU"):
+        kinds = {rows.dtype.kind, earlier.dtype.kind}
+        if rows.dtype != earlier.dtype and not (kinds <= set("biufO") or kinds == {"U"}):
             raise ValueError(f"X holds {rows.dtype}, but has held {earlier.dtype}")
         return
     before, now = _frame(earlier), _frame(rows)
@@ -66,6 +91,8 @@ def check_joins(earlier: Rows, rows: Rows) -> None:
         for (name, old), new in zip(before.schema.items(), now.schema.values(), strict=True):
             if old != new:
                 raise ValueError(f"column {name!r:.80} is {new}, but has been {old}; cast it")
+    if now.implementation.is_pyarrow() and rows.schema != earlier.schema:
+        joined([take(table, np.zeros(0, int)) for table in (earlier, rows)])  # it names the field
 
 
 def _describe(rows: Rows) -> str:
@@ -74,8 +101,9 @@ def _describe(rows: Rows) -> str:
     return f"a {_frame(rows).implementation.value} table"
 
 
-def _one_by_one(rows: Rows) -> Any:
-    return rows if isinstance(rows, list | np.ndarray) else _frame(rows).iter_rows(named=True)
+def one_by_one(rows: Any) -> Any:
+    """The rows of a data frame, as dicts. Anything else comes back as it is."""
+    return _frame(rows).iter_rows(named=True) if is_into_dataframe(rows) else rows
 
 
 def _frame(rows: Rows) -> nw.DataFrame[Any]:

@@ -3,6 +3,7 @@
 import html
 import math
 from collections.abc import Iterator, Mapping
+from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
@@ -159,11 +160,13 @@ class Comparison(Mapping[str, dict[str, Any]]):
         if len(self._times):
             columns["time"] = self._times
         columns["warm_up"] = np.arange(len(self._of_all)) < self._n_warm_up
-        columns["label"] = labels[self._of_all].tolist()
+        # pandas would make floats of whole numbers with a null among them.
+        as_column = import_module("pandas").array if backend == "pandas" else list
+        columns["label"] = as_column(labels[self._of_all].tolist())
         for name, run in self._runs.items():
             scores = np.where(run.probas.any(axis=1), run.probas[:, self._shown], None)  # type: ignore[call-overload]
             columns[f"{name} score"] = scores.tolist()
-            columns[f"{name} decision"] = labels[run.decisions].tolist()
+            columns[f"{name} decision"] = as_column(labels[run.decisions].tolist())
         return nw.from_dict(columns, backend=backend).to_native()  # type: ignore[arg-type]
 
     def plot_over_time(
@@ -177,7 +180,7 @@ class Comparison(Mapping[str, dict[str, Any]]):
         titles = _SCORES | _DECISION_SCORES
         if score not in titles:
             raise ValueError(f"score must be one of {list(titles)}, got {score!r:.80}")
-        n_windows = self._n_windows(windows)
+        n_windows = _n_windows(windows, self._sizes[self._ranked].sum(), fewest=5)
         ax = axes(ax)
         moments = self._times if len(self._times) else np.arange(len(self._of_all))
         edges = moments[0] + (moments[-1] - moments[0]) * np.linspace(0, 1, n_windows + 1)
@@ -193,17 +196,11 @@ class Comparison(Mapping[str, dict[str, Any]]):
             ax.axvspan(moments[0], moments[self._n_warm_up], color="0.92", zorder=0)
         return _labelled(ax, lines, "time" if len(self._times) else "events", titles[score])
 
-    def _n_windows(self, asked: int | None) -> int:
-        if asked is None:
-            return int(np.clip(self._sizes[self._shown] // 30, 1, 40))  # enough events for a share
-        check_number(asked, "windows", whole=True)
-        return asked
-
     def plot_mix(self, ax: Any = None, *, windows: int | None = None) -> Any:
         """Plot the positive class's share over time, in the stream and in each training."""
         ax = axes(ax)
         n_events = len(self._of_all)
-        windows = self._n_windows(windows)
+        windows = _n_windows(windows, self._sizes[self._shown], fewest=1)
         taken_at = np.append(np.arange(0, n_events, SNAPSHOT_EVERY), n_events)
         cuts = np.unique(np.linspace(0, len(taken_at) - 1, windows + 1).round().astype(int))
         edges = taken_at[cuts]
@@ -255,6 +252,13 @@ class Comparison(Mapping[str, dict[str, Any]]):
             axis.set_ticks(ticks, list(map(str, ticks)))
         ax.minorticks_off()
         return _labelled(ax, lines, "predicted probability", "observed share")
+
+
+def _n_windows(asked: int | None, n_rare: int, fewest: int) -> int:
+    if asked is None:
+        return int(np.clip(n_rare // 30, fewest, 40))  # enough events for a share
+    check_number(asked, "windows", whole=True)
+    return asked
 
 
 def _html_table(cells: list[list[str]]) -> str:

@@ -12,13 +12,14 @@ from streamsample.core.labels import (
     Label,
     as_label,
     check_class_count,
-    is_missing,
     list_labels,
     unknown_label,
 )
+from streamsample.core.rows import one_by_one
 from streamsample.evaluate.recording import NO_CLASS
+from streamsample.online.models import without_missing
 from streamsample.service.errors import BadEvent
-from streamsample.service.events import Event, is_blank, is_empty_row, rows_of
+from streamsample.service.events import Event, is_blank, is_empty_row
 from streamsample.service.join import Join
 from streamsample.service.times import check_not_a_date, seconds
 
@@ -43,7 +44,7 @@ class Fields:
 
     def events(self, stream: Any, needs_labels: bool) -> Iterator[Case]:
         """Read pairs, dicts, or the rows of a data frame."""
-        stream = rows_of(stream)
+        stream = one_by_one(stream)
         if isinstance(stream, str | bytes | dict) or not isinstance(stream, Iterable):
             raise TypeError(
                 f"stream must be an iterable, or a data frame in memory, got {stream!r:.80}"
@@ -59,7 +60,7 @@ class Fields:
 
     def _event(self, number: int, row: Any, needs_labels: bool) -> Case:
         if hasattr(row, "keys"):
-            x = _present(row)
+            x = without_missing(dict(row))
             if needs_labels and self.label not in x:
                 raise ValueError(f"no label in field {self.label!r}; it has {list_labels(x)}")
             y = x.pop(self.label, None)
@@ -68,7 +69,7 @@ class Fields:
         y = as_label(y) if needs_labels or not is_blank(y) else None
         if self.time is None:
             return Case(number, x, y)
-        x = _present(x)
+        x = without_missing(dict(x))
         if self.time not in x:
             raise ValueError(f"no time in field {self.time!r}; it has {list_labels(x)}")
         time = seconds(x.pop(self.time))
@@ -156,8 +157,3 @@ def _messages(events: list[Case], delay: int | timedelta | None) -> list[Event]:
     while ordered and ordered[-1].y is not None:
         ordered.pop()
     return ordered
-
-
-def _present(row: Any) -> dict[Any, Any]:
-    """One NaN would spoil a river model for good, so a missing value is left out."""
-    return {name: value for name, value in dict(row).items() if not is_missing(value)}

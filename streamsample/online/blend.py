@@ -17,7 +17,7 @@ The last forecast is the classes' shares since the start, to fall back on if all
 import pickle
 from collections.abc import Sequence
 from hashlib import blake2b
-from math import isfinite, sqrt, sumprod
+from math import sqrt, sumprod
 from typing import Any
 
 from streamsample._utils.state import stored_as
@@ -45,9 +45,9 @@ class Blend:
         self._counts: dict[Label, float] = {}
 
     def forecasts(self, first: Proba, others: Sequence[Proba]) -> Forecasts:
-        """Of the classes in `first`, which also stands in for any other that has no answer."""
-        probas = [first, *(p if p and isfinite(sum(p.values())) else first for p in others)]
-        probas.append(normalised(self._counts) if len(self._counts) > 1 else first)
+        """Of the classes in `first`. The classes' shares stand in for one that has no answer."""
+        shares = normalised(self._counts) if len(self._counts) > 1 else first
+        probas = [first, *(proba or shares for proba in others), shares]
         return {label: tuple([proba.get(label, 0.0) for proba in probas]) for label in first}
 
     def mean(self, forecasts: Forecasts) -> dict[Label, float]:
@@ -83,6 +83,11 @@ class Published:
         self.handed_back: Forecasts | None = None  # by a caller who knows the next event's own
         self._size = 0  # of `_waiting`
 
+    @property
+    def is_empty(self) -> bool:
+        """But for the latest."""
+        return not (self._waiting or self._older)
+
     def keep(self, x: Any, forecasts: Forecasts) -> None:
         if self._latest and not are_equal(self._latest[0], x):
             self._file_latest()
@@ -96,10 +101,10 @@ class Published:
         if forecasts := self.handed_back:
             self.handed_back = None
             return forecasts
-        if self._latest and not (self._waiting or self._older) and are_equal(self._latest[0], x):
+        if self._latest and self.is_empty and are_equal(self._latest[0], x):
             return self.take_latest()
         self._file_latest()
-        if not (self._waiting or self._older):
+        if self.is_empty:
             return None
         key = _key_of(x)
         holder = self._older if key in self._older else self._waiting

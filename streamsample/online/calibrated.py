@@ -163,7 +163,7 @@ class Calibrating(Wrapper):
         probas, reading = scoring
         if len(self._calibrator.prior) > 1:
             return self._calibrator.predict(reading)
-        return self._before_the_second_class(probas[0])
+        return self._before_the_second_class(max(probas, key=len))
 
     def publish(self, x: Any, scoring: Scoring) -> dict[Label, float]:
         # `real_proba` for a caller who wants a prediction, and is not just about to learn.

@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from math import nan
 from numbers import Real
 from typing import Any
@@ -23,7 +23,8 @@ from typing import Any
 import numpy as np
 
 from streamsample._utils.state import stored_as
-from streamsample.core.labels import Label, is_missing
+from streamsample.core.labels import Label
+from streamsample.online.models import is_missing_value
 
 SHRINKAGE = 20.0  # m above
 FOLDS = 5
@@ -63,10 +64,13 @@ class Columns:
             categorical = {n: _categories(v) for n, v in columns.items() if not _most_numbers(v)}
             numeric = [name for name in features if name not in categorical]
             table = [tuple(map(x.get, numeric)) for x in events]
+        numbers = _floats(table)
+        has_values = ~np.isnan(numbers).all(axis=0)
+        numeric = list(compress(numeric, has_values))
         self.features = [*numeric, *categorical]
         self._n_numeric = len(numeric)
         self.names = list(map(str, numeric))
-        blocks = [_floats(table)]
+        blocks = [numbers[:, has_values]]
 
         encoded = range(1, min(len(classes), 1 + MOST_CLASSES))
         weighted = np.column_stack([*(weights * (codes == code) for code in encoded), weights])
@@ -114,7 +118,7 @@ def _most_numbers(values: Sequence[Any]) -> bool:
     if _all_numbers(values):
         return True
     others = [value for value in values if type(value) is not str]
-    present = [isinstance(value, Number) for value in others if not _is_missing(value)]
+    present = [isinstance(value, Number) for value in others if not is_missing_value(value)]
     return 2 * sum(present) >= len(present) + len(values) - len(others)
 
 
@@ -136,13 +140,9 @@ def _categories(values: Sequence[Any]) -> list[Hashable]:
 
 def _category(value: Any) -> Any:
     """A missing value is a category of its own."""
-    if _is_missing(value):
+    if is_missing_value(value):
         return None
     return value if isinstance(value, str | Number) else str(value)
-
-
-def _is_missing(value: Any) -> bool:
-    return not hasattr(value, "__len__") and is_missing(value)
 
 
 def _shares(sums: np.ndarray) -> np.ndarray:

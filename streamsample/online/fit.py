@@ -8,7 +8,7 @@ prior, and multiplying by the factor restores it (Elkan 2001):
     P(class | x) = factor(class) * p(class | x), scaled to sum to 1
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
@@ -19,6 +19,8 @@ from threadpoolctl import ThreadpoolController
 from streamsample._utils.state import stored_as
 from streamsample.core.codes import factorize
 from streamsample.core.labels import Label
+from streamsample.core.rates import level_for
+from streamsample.core.rows import one_by_one
 from streamsample.online.columns import Columns, Features
 
 FEWEST_ROWS = 3  # of a class that is fitted. A stray label would cost as many trees as a real class
@@ -90,9 +92,9 @@ class Fit:
         """The names of the matrix's columns."""
         return self._columns.names
 
-    def transform(self, events: Iterable[Features]) -> np.ndarray:
-        """The estimator's matrix for some events, each a dict of features."""
-        return self._columns.transform(list(map(self.values_of, events)))
+    def transform(self, events: Any) -> np.ndarray:
+        """The estimator's matrix for some events: dicts of features, or a data frame."""
+        return self._columns.transform(list(map(self.values_of, one_by_one(events))))
 
     def values_of(self, x: Features) -> tuple[Any, ...]:
         return tuple(map(x.get, self._columns.features))
@@ -166,10 +168,12 @@ def _rounded(X: np.ndarray, n_bins: int) -> np.ndarray:
     X = X.copy(order="F")
     for column in X.T:
         is_present = ~np.isnan(column)
-        values = np.sort(column[is_present])
-        if np.count_nonzero(np.diff(values)) >= n_bins:
-            places = ((np.arange(n_bins) + 0.5) / n_bins * len(values)).astype(int)
-            quantiles = np.unique(values[places])
+        values, counts = np.unique(column[is_present], return_counts=True)
+        if len(values) > n_bins:
+            # No value takes more than one bin, or a column of mostly 0 would lose its others.
+            level = level_for(n_bins, np.ones(len(values)), counts)
+            filled = np.minimum(counts * level, 1.0).cumsum()
+            quantiles = np.unique(values[filled.searchsorted(np.arange(n_bins) + 0.5)])
             cuts = (quantiles[:-1] + quantiles[1:]) / 2
             column[is_present] = quantiles[cuts.searchsorted(column[is_present])]
     return X

@@ -10,7 +10,7 @@ from typing import Any
 
 from river import base
 
-from streamsample.core.labels import Label
+from streamsample.core.labels import Label, is_missing
 
 # Their `learn_one` takes any keyword, but uses a weight of its own.
 _IGNORE_WEIGHTS = {"ARFClassifier", "SRPClassifier"}
@@ -137,6 +137,21 @@ def is_bare_tree(model: Any) -> bool:
 def with_minus_one(proba: Mapping[Label, float]) -> dict[Label, float]:
     """A binary model's answer, for a stream whose labels are -1 and 1. It may be so already."""
     return {-1: 1.0 - proba[1], 1: proba[1]} if 1 in proba else dict(proba)
+
+
+def is_missing_value(value: Any) -> bool:
+    return not hasattr(value, "__len__") and is_missing(value)
+
+
+def without_missing(x: Any) -> Any:
+    """One NaN would spoil a river model for good, so a missing value is left out."""
+    if type(x) is not dict:
+        return x
+    return {
+        name: value
+        for name, value in x.items()
+        if (value == value if type(value) is float else not is_missing_value(value))
+    }
 
 
 def are_equal(x: Any, other: Any) -> bool:

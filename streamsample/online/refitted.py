@@ -12,6 +12,7 @@ events, no result depends on how long a fit takes.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from streamsample._utils.state import stored_as
 from streamsample._utils.warnings import warn
 from streamsample.core.codes import factorize
 from streamsample.core.labels import Label
-from streamsample.core.reservoir import HalfLife, Reservoir
+from streamsample.core.reservoir import FADED, HalfLife, Reservoir
 from streamsample.core.sampler import StreamSampler
 from streamsample.online.calibrator import importance_weight, normalised
 from streamsample.online.columns import Features
@@ -34,6 +35,14 @@ GROWTH = 0.05
 FEW_EVENTS = 20.0  # s above
 LEAST_GAP = 100  # events
 LAG = 0.25
+
+_CLASS_WEIGHTS = {
+    "auto_class_weights",
+    "class_weight",
+    "class_weights",
+    "is_unbalance",
+    "scale_pos_weight",
+}
 
 Proba = dict[Label, float]
 
@@ -74,7 +83,7 @@ class Refitted(base.Classifier):
     Examples
     --------
     >>> model = Refitted(seed=1, every=1_000)
-    >>> for i in range(1_100):
+    >>> for i in range(1_300):
     ...     shop = f"shop {i % 50}"
     ...     model.learn_one({"shop": shop, "amount": i % 7 or None}, shop == "shop 3")
     >>> model.predict_one({"shop": "shop 3"}), model.predict_one({"shop": "a new one"})
@@ -142,34 +151,32 @@ class Refitted(base.Classifier):
             is_due = self._n_new >= self.every
         else:
             is_due = self._growth_left <= 0.0 and self._n_new >= LEAST_GAP
-        if is_due and not self.pending:
-            self._begin_fit()
+        if is_due and not self.pending and not self._begin_fit():
+            # There are too few rare events, so wait for another.
+            self._scales = {max(self._totals, key=self._totals.__getitem__, default=None): inf}
+            self._growth_left = 1e-9
+            self._n_new = 0
 
     def refit(self) -> None:
         """Fit on the reservoir now, as at the end of a history, and answer with that fit."""
-        self._begin_fit()
-        if not self.pending:
+        if not self._begin_fit():
             raise ValueError("a fit needs two classes with three events each")
         self._take_over()
 
-    def _begin_fit(self) -> None:
+    def _begin_fit(self) -> bool:
+        """Take the sample for a fit, if there is enough of it."""
         sample = _, labels, weights = self.reservoir.sample()
-        if len(labels) and can_fit(labels):
-            self.pending = PendingFit(self.estimator, sample, self._rng.getrandbits(31))
-            is_first = not (self.n_fits or self.n_failures)
-            self.until_takeover = 1 if is_first else max(int(LAG * self._n_new), 1)
-            classes, codes = factorize(labels)
-            totals = dict(zip(classes, np.bincount(codes, weights).tolist(), strict=True))
-            self._totals |= totals
-            self._scales = {y: max(total, FEW_EVENTS) for y, total in totals.items()}
-            self._growth_left = GROWTH * sum(totals[y] / s for y, s in self._scales.items())
-        else:  # only a rare event can change that
-            self._scales = dict.fromkeys(self._commonest(), np.inf)
-            self._growth_left = 1e-9
+        if not (len(labels) and can_fit(labels)):
+            return False
+        self.pending = PendingFit(self.estimator, sample, self._rng.getrandbits(31))
+        self.until_takeover = max(int(LAG * self._n_new), 1)
         self._n_new = 0
-
-    def _commonest(self) -> list[Label]:
-        return sorted(self._totals, key=self._totals.__getitem__)[-1:]
+        classes, codes = factorize(labels)
+        totals = dict(zip(classes, np.bincount(codes, weights).tolist(), strict=True))
+        self._totals = {y: totals.get(y, FADED) for y in self._totals}
+        self._scales = {y: max(total, FEW_EVENTS) for y, total in totals.items()}
+        self._growth_left = GROWTH * sum(totals[y] / s for y, s in self._scales.items())
+        return True
 
     def _take_over(self) -> None:
         assert self.pending
@@ -232,6 +239,10 @@ class Refitted(base.Classifier):
         return self._rows_fitted.copy()
 
     @property
+    def _mutable_attributes(self) -> set[str]:
+        return {"every"}
+
+    @property
     def _multiclass(self) -> bool:
         return True
 
@@ -254,6 +265,14 @@ def _check_estimator(estimator: Any) -> None:
         raise TypeError(
             f"estimator must be a scikit-learn classifier with predict_proba, got {estimator!r:.80}"
         )
+    for name, value in estimator.get_params().items():
+        if name.rpartition("__")[2] in _CLASS_WEIGHTS and value is not None:
+            is_neutral = name.endswith("scale_pos_weight") and value == 1
+            if not (is_neutral or value is False):
+                raise ValueError(
+                    f"the estimator's {name}={value!r:.80} would make the probabilities wrong; "
+                    "leave it unset, as Refitted balances the classes itself"
+                )
 
 
 def _as_dict(x: Any) -> dict[Any, Any]:

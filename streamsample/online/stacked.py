@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from math import isfinite
 from typing import Any, Self
 
 from streamsample._utils.state import stored_as
@@ -15,6 +16,7 @@ from streamsample.online.models import (
     check_classifier,
     check_probabilities,
     final_step,
+    without_missing,
 )
 from streamsample.online.wrapper import (
     check_distinct,
@@ -40,7 +42,8 @@ class Stacked(Calibrating):
     ----------
     models
         River classifiers or pipelines with `predict_proba_one`, by name. They are trained in
-        place, and each gets the events as they come, so give each its own scaler or encoder.
+        place, and each gets the events as they come, less their missing values. So give each its
+        own scaler or encoder.
 
     Attributes
     ----------
@@ -53,7 +56,7 @@ class Stacked(Calibrating):
     >>> from streamsample import Refitted
     >>> linear = preprocessing.StandardScaler() | linear_model.LogisticRegression()
     >>> model = Stacked({"trees": Refitted(seed=1, every=500), "linear": linear})
-    >>> for x, y in datasets.Shuttle().take(520):
+    >>> for x, y in datasets.Shuttle().take(700):
     ...     proba = model.predict_proba_one(x)
     ...     model.learn_one(x, y)
     >>> sorted(model.trust), round(sum(model.trust.values()), 6)
@@ -103,19 +106,30 @@ class Stacked(Calibrating):
         weight = 1.0
         if rate != 1.0 or kwargs:
             weight = importance_weight(rate, kwargs.get("w", 1.0))
-        published = self._published.take(x)  # first, as a model may change the features
+        scoring = scoring or self.last_scoring.take(x) or self.ask(x, kwargs)
+        x = without_missing(x)
+        published = self._published.take(x)
+        if published is None and self._published.is_empty:  # a history, which nobody has scored
+            published = self._forecasts(scoring)
         super().learn_one(x, y, rate, scoring=scoring, **kwargs)
         self._blend.learn(published, y, weight)
         if rate != 1.0 or self._stands_for:
             usual = self._stands_for.get(y, 1.0 / rate)
             self._stands_for[y] = usual + (1.0 / rate - usual) / RATE_MEMORY
 
+    def ask(self, x: Any, kwargs: dict[str, Any]) -> Scoring:
+        probas, reading = super().ask(without_missing(x), kwargs)
+        if isfinite(sum(sum(proba.values()) for proba in probas)):
+            return probas, reading
+        probas = [proba if isfinite(sum(proba.values())) else {} for proba in probas]
+        return probas, self._calibrator.read(probas)  # a spoilt model counts as having no answer
+
     def real_proba(self, scoring: Scoring) -> dict[Label, float]:
         return self._blend.mean(self._forecasts(scoring))
 
     def publish(self, x: Any, scoring: Scoring) -> dict[Label, float]:
         forecasts = self._forecasts(scoring)
-        self._published.keep(x, forecasts)
+        self._published.keep(without_missing(x), forecasts)
         return self._blend.mean(forecasts)
 
     def _forecasts(self, scoring: Scoring) -> Forecasts:

@@ -8,8 +8,6 @@ from decimal import Decimal
 from typing import Any
 
 import msgspec
-import narwhals.stable.v2 as nw
-from narwhals.stable.v2.dependencies import is_into_dataframe
 
 from streamsample.core.labels import is_missing
 from streamsample.service.errors import BadEvent, BadLabel
@@ -132,13 +130,6 @@ def own_features(x: Any) -> Any:
     if Decimal in map(type, x.values()):
         x |= {n: math.nan if v.is_nan() else float(v) for n, v in x.items() if type(v) is Decimal}
     return x
-
-
-def rows_of(source: Any) -> Any:
-    """The rows of a data frame, as dicts. Anything else comes back as it is."""
-    if is_into_dataframe(source):
-        return nw.from_native(source, eager_only=True).iter_rows(named=True)
-    return source
 
 
 def is_blank(value: Any) -> bool:

@@ -12,6 +12,7 @@ from river import base
 from streamsample.core.labels import Label
 from streamsample.online.goals import GOALS
 from streamsample.online.models import check_classifier, dry_run, layers, relabels
+from streamsample.online.refitted import Refitted
 from streamsample.online.stacked import Stacked
 from streamsample.online.wrapper import TARGETS, Wrapper
 from streamsample.service import migrations
@@ -27,7 +28,7 @@ log = logging.getLogger(__package__)
 OF_THE_OLD_MODEL = ("features", "learned_classes", "is_ready", "quality")
 TRIED = 100  # waiting events
 
-_MAY_CHANGE = "|".join([*TARGETS, *GOALS, "positive"])
+_MAY_CHANGE = "|".join([*TARGETS, *GOALS, "positive", "every"])
 _TARGET_OR_ADDRESS = re.compile(rf"^ *({_MAY_CHANGE})=.*$| at 0x\w+", re.MULTILINE)
 
 
@@ -66,7 +67,7 @@ def _retarget(model: Any, given: Any) -> None:
                 if _are_built_alike(layer.models[name], pattern.models[name]):
                     _retarget(layer.models[name], pattern.models[name])
             return
-        if isinstance(layer, Wrapper):
+        if isinstance(layer, Wrapper | Refitted):
             target = {name: getattr(pattern, name) for name in layer._mutable_attributes}
             if any(getattr(layer, name) != value for name, value in target.items()):
                 layer.mutate(target)

@@ -153,6 +153,7 @@ def test_a_caller_may_use_its_dict_again():
         reservoir.add(x, 0)
     reservoir.add_many([x], [0])
     x.clear()
+    reservoir.sample()[0][0].clear()
     assert reservoir.sample()[0] == [{"n": 0}, {"n": 1}, {"n": 1}]
 
 
@@ -193,6 +194,23 @@ def test_a_long_series_of_text_labels_is_read_as_a_list_is(series, n_classes):
     assert y.tolist() == [texts[number] for number in X]
     with pytest.raises(ValueError, match="missing value"):
         reservoir.add_many(np.arange(12_001), series([*texts, None]))
+
+
+def test_arrow_tables_may_differ_in_how_they_store_a_type_and_keep_no_unused_text():
+    reservoir = Reservoir(20, seed=1)
+    for number, text in enumerate([pa.string(), pa.large_string()] * 3):
+        ids = pa.array([f"{number} {i}" for i in range(100 * number + 1)], text)
+        table = pa.table({"text": ids, "coded": ids.dictionary_encode()})
+        reservoir.add_many(table, [0] * len(ids))
+    X = reservoir.sample()[0]
+    assert X["text"].to_pylist() == X["coded"].to_pylist()
+    assert len(X["coded"].combine_chunks().dictionary) == 20
+
+
+def test_streams_whose_default_half_lives_differ_are_merged_by_their_events():
+    parts = [fill(Reservoir(1_000, seed=1), binary(0, (p, 50_000)), 5_000) for p in (0.001, 0.2)]
+    _, y, weights = Reservoir.merge(*parts).sample()
+    assert np.average(y, weights=weights) == pytest.approx(0.1, rel=0.1)
 
 
 def test_pandas_categories_stay_categories_when_they_differ():

@@ -157,26 +157,42 @@ def test_a_class_that_no_fit_knows_yet_has_its_share():
 def test_an_odd_value_is_taken_in_any_feature(odd):
     events = [({**x, "c": "uv"[y]}, y) for x, y in blobs(0, 150, (0.7, 0.3))]
     odd_one = {"a": 0.0, "b": odd, "c": odd, "d": odd}
-    model = train(Refitted(Centroids(), every=150), [(odd_one, 0), *events])
+    model = train(Refitted(Centroids(), every=120), [(odd_one, 0), *events])
     alone = model.predict_proba_one(odd_one)
     model.expect([odd_one, *(x for x, _ in events)], "scoring")
     assert model.predict_proba_one(odd_one) == alone
     assert sum(alone.values()) == pytest.approx(1) and "b" in model.fitted.columns
 
 
+@pytest.mark.slow
+def test_the_default_trees_use_a_feature_that_is_mostly_zero_beside_one_that_is_never_there():
+    events = [({"refund": i * (i % 150 == 0), "note": None}, i % 150 == 0) for i in range(12_000)]
+    model = train(Refitted(seed=1, every=20_000), events)
+    model.refit()
+    assert [model.predict_one({"refund": refund}) for refund in (0, 600, 9_000)] == [0, 1, 1]
+
+
+def test_a_class_that_has_faded_away_is_not_predicted():
+    events = [({"a": 5}, 2)] * 400 + blobs(0, 3_000, (0.5, 0.5))
+    model = train(Refitted(Centroids(), every=10_000, half_life=100), events)
+    model.refit()
+    assert model.predict_proba_one({"a": 0})[2] < 1e-4
+
+
 def test_of_rare_words_only_the_commonest_become_columns():
     events = [({f"word {i}": 1, f"also {i}": 1, "a": y}, y) for i, y in enumerate([0, 1] * 400)]
-    columns = train(Refitted(Centroids(), every=799), events).fitted.columns
+    columns = train(Refitted(Centroids(), every=640), events).fitted.columns
     assert len(columns) == 1_001 and "a" in columns
 
 
 @pytest.mark.slow
 def test_the_estimator_with_its_columns_and_factors_gives_the_same_probabilities():
     events, _ = purchases(0, 3_000)
-    model = train(Refitted(size=500, seed=1, every=2_999), events)
+    model = train(Refitted(size=500, seed=1, every=2_400), events)
     fit = model.fitted
     assert type(fit.estimator) is HistGradientBoostingClassifier
     X = fit.transform(x for x, _ in events[:20])
+    assert np.array_equal(fit.transform(pd.DataFrame([x for x, _ in events[:20]])), X, True)
     odds = fit.estimator.predict_proba(X) * fit.factors
     assert X.shape == (20, len(fit.columns)) and fit.classes == [0, 1]
     assert odds[:, 1] / odds.sum(axis=1) == pytest.approx(scores(model, events[:20]))
@@ -215,6 +231,7 @@ def test_thresholded_leaves_its_probabilities_as_they_are():
     [
         (lambda: Refitted(LinearSVC()), "with predict_proba"),
         (lambda: Refitted(LogisticRegression), "with predict_proba"),
+        (lambda: Refitted(LogisticRegression(class_weight="balanced")), "class_weight="),
         (lambda: Refitted(every=0), "every must be"),
         (lambda: Refitted(half_life="long"), "half_life must be"),
         (lambda: Refitted().learn_one("a text", 1), "dict of features"),

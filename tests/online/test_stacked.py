@@ -120,6 +120,32 @@ def test_resampled_models_and_a_relay_leave_the_mean_probability_true():
     assert mean == pytest.approx(true, rel=0.25)
 
 
+def test_missing_values_spoil_no_model_and_a_spoilt_one_spoils_no_answer():
+    model = stack()
+    for i, (x, y) in enumerate(blobs(0, 400, (0.7, 0.3))):
+        model.learn_one(x | {"b": [None, np.nan, x["b"]][i % 3]}, y)
+    assert model.models["linear"].predict_proba_one({"a": 4.0})[1] > 0.5
+    model.models["linear"].learn_one({"a": np.nan}, 1)
+    assert model.predict_proba_one({"a": 4.0, "b": None})[1] > 0.5
+
+
+def test_a_history_teaches_the_same_whether_or_not_it_is_scored():
+    scored, unscored = (ss.Stacked(storm_parts()) for _ in range(2))
+    for x, y in blobs(0, 400, (0.7, 0.3)):
+        scored.predict_proba_one(x)
+        scored.learn_one(x, y)
+        unscored.learn_one(x, y)
+    assert scored.trust == unscored.trust
+
+
+@pytest.mark.slow
+def test_trust_that_a_prompt_history_has_earned_is_lost_when_labels_are_late():
+    model = train(ss.Stacked(storm_parts()), storms())
+    assert model.trust["recent"] > 0.5
+    compare([model], storms(), delay=300)
+    assert model.trust["steady"] > 0.7
+
+
 def test_it_takes_several_classes_and_minus_one():
     models = {"trees": ss.Refitted(Centroids()), "bayes": naive_bayes.GaussianNB()}
     model = train(ss.Stacked(models), blobs(0, 400, (0.6, 0.3, 0.1), gap=4))
@@ -143,11 +169,11 @@ def test_a_label_that_one_model_refuses_reaches_none(strict):
 def test_a_restart_gives_one_of_its_models_a_new_mix(tmp_path):
     def new(multiplier):
         over = ss.RandomOverSampler(naive_bayes.GaussianNB(), multiplier=multiplier)
-        return ss.Stacked({"trees": ss.Refitted(Centroids()), "over": over})
+        return ss.Stacked({"trees": ss.Refitted(Centroids(), every=multiplier), "over": over})
 
     SharedModel(new(2), tmp_path / "model").close()
     with SharedModel(new(5), tmp_path / "model") as shared:
-        assert shared.model.models["over"].multiplier == 5
+        assert shared.model.models["over"].multiplier == shared.model.models["trees"].every == 5
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,8 @@ from zlib import crc32
 import msgspec
 from narwhals.stable.v2.dependencies import is_into_dataframe
 
+from streamsample.core.rows import one_by_one
 from streamsample.service.errors import SourceError
-from streamsample.service.events import rows_of
 from streamsample.service.io.base import PAUSE, Batch, BatchSource, Interrupted, Stop
 
 log = logging.getLogger("streamsample.service")
@@ -34,7 +34,7 @@ class IterableSource(BatchSource):
 
     def __init__(self, items: Iterable[Any], stop: Stop, is_saved: bool) -> None:
         self._is_live = not (isinstance(items, Sequence) or is_into_dataframe(items))
-        items = rows_of(items)
+        items = one_by_one(items)
         if isinstance(items, Mapping) or hasattr(type(items), "columns"):  # it would yield names
             raise TypeError(f"source must yield events, not be a {type(items).__name__}; give rows")
         self._items = iter(items)
