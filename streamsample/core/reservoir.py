@@ -34,7 +34,8 @@ from streamsample.core.targets import StreamTarget, multiplier_shares
 
 type HalfLife = float | Literal["auto"] | None
 
-AUTO_HALF_LIFE = 0.5
+# Rare events, over the size. ``python -m benchmarks half_life`` sets it against fixed ones.
+AUTO_HALF_LIFE = 0.2
 SURPLUS = 1.4  # times the size: the rows of one class that a table brings in at a time
 LEAST_ROOM = 256  # rows between two thinnings, so that a small reservoir is no slower
 FADED = 2**-10  # a row with less weight claims less room, so a class that is gone gives up its own
@@ -71,7 +72,7 @@ class Reservoir:
         Instead of `desired_dist`: divide each class's imbalance ratio by this, stopping at balance.
     half_life
         After this many further events, an event of any class counts half. ``"auto"`` is as long as
-        the classes other than the largest take to bring ``size / 2`` events. None never forgets,
+        the classes other than the largest take to bring ``size / 5`` events. None never forgets,
         which is right for a table.
 
     Examples
@@ -103,7 +104,7 @@ class Reservoir:
         self._array_seed = self._rng.getrandbits(64)  # of the next thinning
         self._strides: dict[Label, float] = {}  # in the order of the classes' numbers
         self._now = 0.0  # events since the last thinning
-        self._before = 0.0  # and those before it
+        self._faded_away = 0.0  # the weight that the rows had lost by then
         self._pieces: list[Piece] = []
         self._singles: list[tuple[Any, Label, float, float]] = []  # from `add`; not yet a piece
         self._room = self._spare_room  # until the next thinning
@@ -172,13 +173,14 @@ class Reservoir:
             self._check_joins(theirs.rows)
             self._admit(list(other._strides))
             pieces = [theirs._replace(codes=self._numbers_of(other._strides)[theirs.codes])]
-            n_events = np.array([self._before + self._now, other._before + other._now])
+            n_events = np.array([self._unfaded, other._unfaded])
             if len((ours := self._faded()).codes):
                 pieces = [ours, *pieces]
                 if self._half_life == "auto":
                     pieces = _in_proportion(pieces, n_events)
             self._pieces, self._singles = pieces, []
-            self._before, self._now = float(n_events.sum()), 0.0
+            self._faded_away = n_events.sum() - sum(piece.weights.sum() for piece in pieces)
+            self._now = 0.0
             self._thin()
         return self
 
@@ -203,6 +205,11 @@ class Reservoir:
             "multiplier": self._target.multiplier,
             "half_life": self._half_life,
         }
+
+    @property
+    def _unfaded(self) -> float:
+        """How many events the rows would stand for if none had faded."""
+        return self._faded_away + sum(piece.weights.sum() for piece in self._all_pieces())
 
     @property
     def _spare_room(self) -> int:
@@ -293,9 +300,9 @@ class Reservoir:
 
     def _thin(self) -> None:
         piece, strides = self._thinned()
+        self._faded_away = self._unfaded - piece.weights.sum()
         self._pieces = [piece] if len(piece.codes) else []
         self._singles = []
-        self._before += self._now
         self._now = 0.0
         self._room = self._size + self._spare_room - len(piece.codes)
         self._array_seed = self._rng.getrandbits(64)

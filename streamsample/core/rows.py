@@ -7,7 +7,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.stable.v2.dependencies import is_into_dataframe
+from narwhals.stable.v2.dependencies import get_pyarrow, is_into_dataframe
 
 from streamsample.core.labels import list_labels
 
@@ -17,7 +17,7 @@ type Rows = Any
 def as_rows(X: Any) -> Rows:
     if isinstance(X, list | tuple):
         return list(X)
-    if is_into_dataframe(X):
+    if is_into_dataframe(X := _as_table(X)):
         return X
     if isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
         raise TypeError("X is a lazy frame: collect it first, or add its parts one by one")
@@ -33,17 +33,26 @@ def take(rows: Rows, places: np.ndarray) -> Rows:
         return rows[places]
     # What is taken from a table must not keep the text of all its other rows alive.
     taken = _frame(rows)[places]
-    if taken.implementation.is_polars() and not all(t.is_numeric() for t in taken.schema.values()):
-        return pickle.loads(pickle.dumps(taken.to_native()))
+    if taken.implementation.is_polars():
+        table = taken.to_native()
+        texts = [name for name, kind in taken.schema.items() if kind in (nw.String, nw.Binary)]
+        return (
+            table.with_columns(pickle.loads(pickle.dumps(table.select(texts)))) if texts else table
+        )
     if taken.implementation.is_pyarrow():
         return _with_own_dictionaries(taken.to_native())
     return taken.to_native()
 
 
 def _with_own_dictionaries(table: Any) -> Any:
+    arrow = get_pyarrow()
     for place, field in enumerate(table.schema):
-        if hasattr(field.type, "index_type") and not field.type.ordered:
-            column = table.column(place).cast(field.type.value_type).dictionary_encode()
+        if arrow.types.is_dictionary(kind := field.type):
+            # A narrow index could overflow when tables are joined.
+            wide = arrow.dictionary(arrow.int32(), kind.value_type, kind.ordered)
+            column = table.column(place).cast(wide)
+            if kind.value_type in (arrow.string(), arrow.large_string()) and not kind.ordered:
+                column = column.cast(kind.value_type).dictionary_encode()
             table = table.set_column(place, field.name, column)
     return table
 
@@ -63,8 +72,7 @@ def joined(pieces: Sequence[Rows]) -> Rows:
         return np.concatenate(pieces)
     frames = list(map(_frame, pieces))
     if frames[0].implementation.is_pyarrow():  # whose files differ in such as large_string
-        arrow = frames[0].implementation.to_native_namespace()
-        return arrow.concat_tables(pieces, promote_options="permissive")
+        return get_pyarrow().concat_tables(pieces, promote_options="permissive")
     whole = nw.concat(frames)
     if whole.implementation.is_pandas():  # which makes plain text of categories that differ
         names = [name for name, kind in frames[0].schema.items() if kind == nw.Categorical]
@@ -80,8 +88,9 @@ def check_joins(earlier: Rows, rows: Rows) -> None:
         raise ValueError(f"X is {_describe(rows)}, but has been {_describe(earlier)}")
     if isinstance(rows, np.ndarray):
         kinds = {rows.dtype.kind, earlier.dtype.kind}
-        if rows.dtype != earlier.dtype and not (kinds <= set("biufO") or kinds == {"U"}):
+        if len(kinds) > 1 and not kinds <= set("biufO"):
             raise ValueError(f"X holds {rows.dtype}, but has held {earlier.dtype}")
+        np.result_type(rows, earlier)  # it refuses records with other fields
         return
     before, now = _frame(earlier), _frame(rows)
     if before.columns != now.columns:
@@ -103,7 +112,14 @@ def _describe(rows: Rows) -> str:
 
 def one_by_one(rows: Any) -> Any:
     """The rows of a data frame, as dicts. Anything else comes back as it is."""
+    rows = _as_table(rows)
     return _frame(rows).iter_rows(named=True) if is_into_dataframe(rows) else rows
+
+
+def _as_table(rows: Any) -> Any:
+    """narwhals does not know Arrow's record batches."""
+    arrow = get_pyarrow()
+    return arrow.table(rows) if arrow and isinstance(rows, arrow.RecordBatch) else rows
 
 
 def _frame(rows: Rows) -> nw.DataFrame[Any]:

@@ -160,13 +160,11 @@ class Comparison(Mapping[str, dict[str, Any]]):
         if len(self._times):
             columns["time"] = self._times
         columns["warm_up"] = np.arange(len(self._of_all)) < self._n_warm_up
-        # pandas would make floats of whole numbers with a null among them.
-        as_column = import_module("pandas").array if backend == "pandas" else list
-        columns["label"] = as_column(labels[self._of_all].tolist())
+        columns["label"] = _label_column(labels[self._of_all], backend)
         for name, run in self._runs.items():
             scores = np.where(run.probas.any(axis=1), run.probas[:, self._shown], None)  # type: ignore[call-overload]
             columns[f"{name} score"] = scores.tolist()
-            columns[f"{name} decision"] = as_column(labels[run.decisions].tolist())
+            columns[f"{name} decision"] = _label_column(labels[run.decisions], backend)
         return nw.from_dict(columns, backend=backend).to_native()  # type: ignore[arg-type]
 
     def plot_over_time(
@@ -252,6 +250,13 @@ class Comparison(Mapping[str, dict[str, Any]]):
             axis.set_ticks(ticks, list(map(str, ticks)))
         ax.minorticks_off()
         return _labelled(ax, lines, "predicted probability", "observed share")
+
+
+def _label_column(labels: np.ndarray, backend: str) -> Any:
+    if backend != "pandas":
+        return labels.tolist()
+    # From a list, pandas would make floats of whole numbers with a null among them.
+    return import_module("pandas").Series(labels).convert_dtypes()
 
 
 def _n_windows(asked: int | None, n_rare: int, fewest: int) -> int:

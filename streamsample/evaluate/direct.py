@@ -91,7 +91,7 @@ class Cells:
         misfits = []
         for name, came_as in x.items():
             is_number = type(came_as) in (float, int) and types.fixed.get(name) == NUMBER
-            if is_number and name not in types.limits:
+            if is_number and came_as == came_as and name not in types.limits:
                 cells[name] = came_as
                 continue
             try:

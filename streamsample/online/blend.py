@@ -82,10 +82,15 @@ class Published:
         self._older: dict[bytes, list[bytes]] = {}
         self.handed_back: Forecasts | None = None  # by a caller who knows the next event's own
         self._size = 0  # of `_waiting`
+        self._has_waited = False
 
     @property
-    def is_empty(self) -> bool:
-        """But for the latest."""
+    def may_be_late(self) -> bool:
+        """Whether a label has come for a forecast that had to wait, or too many wait to tell."""
+        return self._has_waited or bool(self._older)
+
+    @property
+    def _is_empty(self) -> bool:
         return not (self._waiting or self._older)
 
     def keep(self, x: Any, forecasts: Forecasts) -> None:
@@ -98,18 +103,19 @@ class Published:
         return latest[1] if latest else None
 
     def take(self, x: Any) -> Forecasts | None:
-        if forecasts := self.handed_back:
+        if (forecasts := self.handed_back) is not None:
             self.handed_back = None
             return forecasts
-        if self._latest and self.is_empty and are_equal(self._latest[0], x):
+        if self._latest and self._is_empty and are_equal(self._latest[0], x):
             return self.take_latest()
         self._file_latest()
-        if self.is_empty:
+        if self._is_empty:
             return None
         key = _key_of(x)
         holder = self._older if key in self._older else self._waiting
         if key not in holder:
             return None
+        self._has_waited = True
         forecasts = pickle.loads(holder[key].pop(0))
         if not holder[key]:
             del holder[key]

@@ -145,7 +145,7 @@ def is_missing_value(value: Any) -> bool:
 
 def without_missing(x: Any) -> Any:
     """One NaN would spoil a river model for good, so a missing value is left out."""
-    if type(x) is not dict:
+    if not isinstance(x, dict):
         return x
     return {
         name: value

@@ -42,6 +42,8 @@ _CLASS_WEIGHTS = {
     "class_weights",
     "is_unbalance",
     "scale_pos_weight",
+    "unbalance",
+    "unbalanced_sets",
 }
 
 Proba = dict[Label, float]

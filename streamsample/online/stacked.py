@@ -109,7 +109,7 @@ class Stacked(Calibrating):
         scoring = scoring or self.last_scoring.take(x) or self.ask(x, kwargs)
         x = without_missing(x)
         published = self._published.take(x)
-        if published is None and self._published.is_empty:  # a history, which nobody has scored
+        if published is None and not self._published.may_be_late:  # a history that nobody scored
             published = self._forecasts(scoring)
         super().learn_one(x, y, rate, scoring=scoring, **kwargs)
         self._blend.learn(published, y, weight)
@@ -144,9 +144,10 @@ class Stacked(Calibrating):
     def take_published(self) -> tuple[list[str], Forecasts | None]:
         return self._forecasters, self._published.take_latest()
 
-    def hand_back(self, forecasters: list[str], forecasts: Forecasts | None) -> None:
+    def hand_back(self, forecasters: Any = None, forecasts: Forecasts | None = None) -> None:
         # They are for the next event to be learned, unless a model that was replaced made them.
-        self._published.handed_back = forecasts if forecasters == self._forecasters else None
+        are_ours = forecasts and forecasters == self._forecasters
+        self._published.handed_back = forecasts if are_ours else {}
 
     @property
     def _forecasters(self) -> list[str]:

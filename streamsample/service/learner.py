@@ -266,7 +266,7 @@ class Learner:
         # A score meets its label only now, since to do so when that comes favours the quick class.
         decision, probabilities, *of_stack = pickle.loads(row.score) if row.score else (None, None)
         score = None if probabilities is None else Score(id, decision, probabilities)
-        if of_stack and self._stack:
+        if self._stack:
             self._stack.hand_back(*of_stack)
         try:
             self._learn(x, y, row.rate, score)

@@ -114,7 +114,7 @@ def test_the_weighted_sample_covers_the_same_time_for_each_class():
 def test_the_default_half_life_remembers_as_many_rare_events_however_rare(rare):
     labels = binary(0, (rare, int(1_500 / rare)))
     _, y, weights = fill(Reservoir(400, seed=1), labels, 50_000).sample()
-    assert weights[y == 1].sum() == pytest.approx(200 / np.log(2), rel=0.15)
+    assert weights[y == 1].sum() == pytest.approx(80 / np.log(2), rel=0.15)
 
 
 def test_a_class_that_is_long_gone_gives_up_its_room():
@@ -211,6 +211,19 @@ def test_streams_whose_default_half_lives_differ_are_merged_by_their_events():
     parts = [fill(Reservoir(1_000, seed=1), binary(0, (p, 50_000)), 5_000) for p in (0.001, 0.2)]
     _, y, weights = Reservoir.merge(*parts).sample()
     assert np.average(y, weights=weights) == pytest.approx(0.1, rel=0.1)
+
+
+def test_a_merge_does_not_count_the_events_of_a_class_that_is_left_out():
+    streams = np.repeat([0, 2], [100, 900]), np.ones(1_000, int)
+    parts = [fill(Reservoir(100_000, {0: 1, 1: 1, 2: 0}), labels) for labels in streams]
+    _, y, weights = Reservoir.merge(*parts).sample()
+    assert np.bincount(y, weights) == pytest.approx([100, 1_000])
+
+
+def test_a_record_batch_keeps_its_columns_types():
+    reservoir = Reservoir(10)
+    reservoir.add_many(pa.record_batch({"id": [2**60 + 1], "amount": [0.5]}), [0])
+    assert reservoir.sample()[0].to_pylist() == [{"id": 2**60 + 1, "amount": 0.5}]
 
 
 def test_pandas_categories_stay_categories_when_they_differ():

@@ -131,6 +131,7 @@ def test_missing_values_spoil_no_model_and_a_spoilt_one_spoils_no_answer():
 
 def test_a_history_teaches_the_same_whether_or_not_it_is_scored():
     scored, unscored = (ss.Stacked(storm_parts()) for _ in range(2))
+    unscored.predict_proba_one({"a": 0.0, "b": 0.0})  # it never gets a label
     for x, y in blobs(0, 400, (0.7, 0.3)):
         scored.predict_proba_one(x)
         scored.learn_one(x, y)

@@ -57,6 +57,8 @@ def test_blocks_and_slow_fits_give_the_scores_of_single_events_in_few_calls(wrap
 @pytest.mark.parametrize("wrap", MODELS.values(), ids=MODELS)
 def test_compare_gives_the_scores_of_single_events_in_few_calls(wrap):
     events = [({"a": event["a"]}, event["y"]) for event in payments(1_300, rare=0.2)]
+    for x, _ in events[::2]:
+        x["b"] = 1.0 if x["a"] > 0 else float("nan")
     model = wrap(Refitted(Centroids(), seed=1, every=300))
     by_hand, expected = model.clone(), []
     for i, (x, _) in enumerate(events):
@@ -118,5 +120,9 @@ def test_another_stack_ignores_the_forecasts_of_the_one_that_it_replaces(tmp_pat
     options = {"id": "id", "join": JOIN, "checkpoint": tmp_path / "model"}
     scores_of(MODELS["stacked"](Refitted(Centroids())), messages[:200], **options)
     smaller = Stacked({"bayes": naive_bayes.GaussianNB()})
+    at_first = smaller._blend.weights
     replace_model(tmp_path / "model", smaller)
-    assert run(smaller, messages, **options).rejected == 0
+    before = load(tmp_path / "model").counters.learned
+    result = run(smaller, messages[:230], **options)  # too few for a new event to be learned
+    assert result.rejected == 0 and result.learned > before + 10
+    assert result.model._blend.weights == at_first
