@@ -72,7 +72,7 @@ def encode_labels(
 
 
 def _of_any_kind(labels: Any) -> tuple[list[Any], np.ndarray]:
-    if hasattr(labels, "to_pylist") and getattr(labels, "null_count", 0):
+    if hasattr(labels, "dictionary_encode") and labels.null_count:
         labels = labels.to_pylist()  # numpy would get a category in the place of Arrow's null
     values = np.asarray(labels) if hasattr(labels, "__array__") else np.fromiter(labels, object)
     if values.ndim != 1:

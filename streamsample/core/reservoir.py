@@ -150,9 +150,8 @@ class Reservoir:
             strides = np.maximum(strides, [max(self._strides[label], 1.0) for label in classes])
             (places,) = (rng.random(len(part)) < (1 / strides).take(part)).nonzero()
             kept = own_rows(take(rows, start + places))
-            piece = Piece(
-                kept, numbers[part[places]], strides[part[places]], self._now + 1 + places
-            )
+            of_kept = part[places]
+            piece = Piece(kept, numbers[of_kept], strides[of_kept], self._now + 1 + places)
             self._now += len(part)
             self._hold(piece)
 

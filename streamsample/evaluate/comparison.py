@@ -259,7 +259,7 @@ def _label_column(labels: np.ndarray, backend: str) -> Any:
     return import_module("pandas").Series(labels).convert_dtypes()
 
 
-def _n_windows(asked: int | None, n_rare: int, fewest: int) -> int:
+def _n_windows(asked: int | None, n_rare: np.integer, fewest: int) -> int:
     if asked is None:
         return int(np.clip(n_rare // 30, fewest, 40))  # enough events for a share
     check_number(asked, "windows", whole=True)

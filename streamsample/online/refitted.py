@@ -31,10 +31,10 @@ from streamsample.online.columns import Features
 from streamsample.online.fit import Fit, PendingFit, can_fit
 from streamsample.online.lookahead import Lookahead
 
-GROWTH = 0.05
-FEW_EVENTS = 20.0  # s above
+GROWTH = 0.05  # a tenth saves two fits in five, and loses 0.003 of average precision
+FEW_EVENTS = 20.0  # s above, so that a stray label does not make a fit due
 LEAST_GAP = 100  # events
-LAG = 0.25
+LAG = 0.25  # costs about 0.002 of average precision
 
 _CLASS_WEIGHTS = {
     "auto_class_weights",
