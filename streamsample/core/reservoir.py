@@ -35,6 +35,7 @@ from streamsample.core.targets import StreamTarget, multiplier_shares
 type HalfLife = float | Literal["auto"] | None
 
 # Rare events, over the size. ``python -m benchmarks half_life`` sets it against fixed ones.
+# With 0.5, a moving rare class loses a fifth of the average precision, or more.
 AUTO_HALF_LIFE = 0.2
 SURPLUS = 1.4  # times the size: the rows of one class that a table brings in at a time
 LEAST_ROOM = 256  # rows between two thinnings, so that a small reservoir is no slower
