@@ -42,7 +42,7 @@ def write_messages(flights, path):
     """Each flight under an id, and a day later its label, as a topic would have them."""
     flights = flights.assign(id=range(len(flights)))
     labels = flights[["id", "target"]].astype("Int64").assign(at=flights["at"] + DAY)
-    messages = pd.concat([flights.drop(columns="target"), labels])
+    messages = pd.concat([labels, flights.drop(columns="target")])  # at a tie, labels come first
     messages = messages.sort_values("at", kind="stable")
     messages.to_json(path, orient="records", lines=True, date_format="iso")
 
@@ -92,7 +92,7 @@ def main(flights, folder):
     scores = pd.read_json(folder / "scores.jsonl", lines=True, precise_float=True)
     published = scores.drop_duplicates("id").set_index("id")["probabilities"].str["1"]
     backtest = table.to_frame().set_index("row")["trees score"]
-    assert np.array_equal(published.astype(float), backtest, equal_nan=True)
+    assert published.fillna(0).tolist() == backtest.fillna(0).tolist()  # no class 1 at first
     print(f"{len(published):,} flights were scored, each as in the backtest")
     print("The columns:", load(folder / "model.checkpoint").model.model.fitted.columns)
 

@@ -190,6 +190,9 @@ class Comparison(Mapping[str, dict[str, Any]]):
                 for start, end in pairwise(cuts)
             ]
             lines[name] = ax.stairs(values, edges, baseline=None, color=f"C{index}", lw=1.5)
+        if len(self._times):  # whole dates would overlap
+            dates = import_module("matplotlib.dates")
+            ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
         if self._n_warm_up:
             ax.axvspan(moments[0], moments[self._n_warm_up], color="0.92", zorder=0)
         return _labelled(ax, lines, "time" if len(self._times) else "events", titles[score])
