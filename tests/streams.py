@@ -48,6 +48,14 @@ def train(model, events):
     return model
 
 
+def predictions(model, events):
+    result = []
+    for x, y in events:
+        result.append(model.predict_proba_one(x))
+        model.learn_one(x, y)
+    return result
+
+
 class Recorder(base.Classifier):
     """Keeps what it is taught, and always predicts even odds."""
 

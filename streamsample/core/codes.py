@@ -10,7 +10,7 @@ import numpy as np
 from streamsample.core.labels import SCALAR_TYPES, Label, as_label
 
 _FEW = 8  # up to this many values, one comparison for each beats sorting or hashing
-_TEXTS = (nw.String, nw.Categorical, nw.Enum)
+TEXT_TYPES = (nw.String, nw.Categorical, nw.Enum)
 _LONG = 10_000  # labels
 
 
@@ -52,7 +52,7 @@ def _few_texts(labels: Any) -> tuple[list[Any], np.ndarray] | None:
     if length_hint(labels) < _LONG:
         return None
     series = nw.from_native(labels, series_only=True, pass_through=True)
-    if not isinstance(series, nw.Series) or series.dtype not in _TEXTS or series.null_count():
+    if not isinstance(series, nw.Series) or series.dtype not in TEXT_TYPES or series.null_count():
         return None
     if series.implementation.is_pandas() and series.to_native().dtype == object:  # of any types
         return None

@@ -66,7 +66,7 @@ def joined(pieces: Sequence[Rows]) -> Rows:
     """One piece after the other. If any is a list, so is the result."""
     if len(pieces) == 1:
         return pieces[0]
-    if not pieces or any(isinstance(piece, list) for piece in pieces):
+    if any(isinstance(piece, list) for piece in pieces):
         return [row for piece in pieces for row in one_by_one(piece)]
     if all(isinstance(piece, np.ndarray) for piece in pieces):
         return np.concatenate(pieces)

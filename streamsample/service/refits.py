@@ -43,9 +43,9 @@ class Refits:
 
     def awaited(self) -> Thread | None:
         """The thread of an unfinished fit that is to take over with the next learned event."""
-        for model in self._models:
+        for place, model in enumerate(self._models):
             if model.until_takeover == 1 and model.pending:
-                thread = self._thread_for(self._models.index(model), model.pending)
+                thread = self._thread_for(place, model.pending)
                 if thread.is_alive():
                     return thread
         return None

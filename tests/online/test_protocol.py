@@ -17,7 +17,7 @@ from river import (
 from sklearn.metrics import roc_auc_score
 
 import streamsample as ss
-from tests.streams import EVEN, blobs, train
+from tests.streams import EVEN, blobs, predictions, train
 
 WRAPPERS = {
     "under": ss.RandomUnderSampler,
@@ -31,14 +31,6 @@ WRAPPERS = {
     "auto": ss.AutoSampler,
 }
 pytestmark = pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
-
-
-def predictions(model, events):
-    result = []
-    for x, y in events:
-        result.append(model.predict_proba_one(x))
-        model.learn_one(x, y)
-    return result
 
 
 @pytest.mark.slow

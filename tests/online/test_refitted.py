@@ -17,19 +17,11 @@ from sklearn.svm import LinearSVC
 
 from streamsample import Refitted, Thresholded
 from tests.estimators import Centroids, Gated
-from tests.streams import blobs, train
+from tests.streams import blobs, predictions, train
 
 
 def scores(model, events):
     return np.array([model.predict_proba_one(x)[1] for x, _ in events])
-
-
-def predictions(model, events):
-    result = []
-    for x, y in events:
-        result.append(model.predict_proba_one(x))
-        model.learn_one(x, y)
-    return result
 
 
 def purchases(seed, n):

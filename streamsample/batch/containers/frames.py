@@ -13,11 +13,11 @@ from streamsample.batch.containers.base import Block, Container
 from streamsample.batch.containers.filling import filled, gather
 from streamsample.batch.containers.values import category_block
 from streamsample.batch.plan import Plan
+from streamsample.core.codes import TEXT_TYPES
 from streamsample.core.labels import Label
 
 _INTEGERS = (nw.Int64, nw.Int32, nw.Int16, nw.Int8, nw.UInt64, nw.UInt32, nw.UInt16, nw.UInt8)
 _TICKS: dict[Any, Any] = {nw.Datetime: nw.Int64, nw.Duration: nw.Int64, nw.Date: nw.Int32}
-_TEXTS = (nw.String, nw.Categorical, nw.Enum)
 _SLAB = 2**22  # values converted at a time
 
 
@@ -168,7 +168,7 @@ class Column(Container):
         return self.series.to_numpy()
 
     def factorize(self) -> tuple[list[Label], np.ndarray] | None:
-        if self.series.dtype in _TEXTS and not self.series.null_count():
+        if self.series.dtype in TEXT_TYPES and not self.series.null_count():
             return _factorize_texts(self.series)
         return None
 
