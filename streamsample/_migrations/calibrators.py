@@ -26,7 +26,15 @@ def upgraded_calibrator(wrapper: dict[str, Any]) -> Any:
 
 
 def upgraded_priors(state: dict[str, Any]) -> dict[str, Any]:
-    return {"window_classes" if name == "pacers" else name: value for name, value in state.items()}
+    renamed = {"window_classes" if name == "pacers" else name: v for name, v in state.items()}
+    return renamed | {"discounts": state.get("discounts", {})}
+
+
+def upgraded_platt(state: dict[str, Any]) -> dict[str, Any]:
+    moments = [(0.0, 0.0)] * (len(state["coefficients"]) // 2)
+    return (
+        state if "spreads" in state else state | {"spreads": [], "moments": moments, "n_sampled": 0}
+    )
 
 
 def _platt(old: Any) -> Any:

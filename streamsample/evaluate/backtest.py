@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from itertools import batched
+from math import inf, nan
 from time import perf_counter
 from typing import Any
 
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 
 from streamsample._utils.warnings import warn
 from streamsample.core.labels import Label, list_labels
+from streamsample.core.positive import check_customary
 from streamsample.evaluate.history import Truth
 from streamsample.evaluate.recording import Recording, Run
 from streamsample.evaluate.training import updates_of
@@ -27,6 +29,7 @@ def backtest(
     join: Join,
     features: Declared | None,
     truth: Truth,
+    audit_rate: float | None,
 ) -> dict[str, Run]:
     with ExitStack() as stack:
         players = {
@@ -35,6 +38,8 @@ def backtest(
         }
         for player in players.values():
             player.expect(list(truth.classes))
+            if audit_rate is not None:
+                player.review(audit_rate, truth)
         for block in batched(history, BLOCK, strict=False):
             for player in players.values():
                 player.take(block)
@@ -50,6 +55,9 @@ class Served:
         with shared.locked() as learner:
             self._learner = learner  # no other thread has it
         self._first_rejection = ""
+        self._audit_rate: float | None = None
+        self._n_free = inf  # events yet to come that get their labels without a review
+        self._unreviewed: set[int] = set()
         updates = stack.enter_context(updates_of(shared.model))
         sampler = self._learner.sampler
         self._recording = Recording(lambda: updates(sampler.seen) if sampler else None)
@@ -67,12 +75,30 @@ class Served:
         if len(set(self._classes)) < len(labels):
             raise ValueError(f"the labels {list_labels(labels)} spell one class in two ways")
 
+    def review(self, audit_rate: float, truth: Truth) -> None:
+        """After the warm-up, pass on only the labels of alerts and audited events."""
+        if truth.positive is None:
+            check_customary(truth.classes)
+        self._audit_rate = audit_rate
+        self._positive = self._classes[truth.classes[truth.positive]]
+        self._n_free = truth.n_warm_up
+        self._n_judged = len(truth.codes) - truth.n_warm_up
+
+    def _is_withheld(self, message: Event) -> bool:
+        if message.y is not None:
+            return message.id in self._unreviewed
+        if self._n_free == 0:
+            self._learner.start_audit(self._audit_rate or None, self._positive)
+        self._n_free -= 1
+        return False
+
     def take(self, messages: Sequence[Event]) -> None:
         start = perf_counter()
         self._learner.expect(messages)
         self._recording.seconds += perf_counter() - start
         for message in messages:
-            self._take(message)
+            if not self._is_withheld(message):
+                self._take(message)
 
     def _take(self, message: Event) -> None:
         x = None if message.x is None else own_features(message.x)
@@ -86,6 +112,8 @@ class Served:
             self._first_rejection = self._first_rejection or f"{letter.position}: {letter.reason}"
         if score := outcome.score:
             self._recording.add(score.decision, score.probabilities or {score.decision: 1.0})
+            if self._n_free < 0 and not (score.audit or self._learner.is_alert(score)):
+                self._unreviewed.add(message.id)
         elif message.y is None:
             self._recording.add(None, {})
 
@@ -102,4 +130,11 @@ class Served:
                 "does the join need a default_label, or a shorter max_age?",
                 UserWarning,
             )
-        return self._recording.finish(self._classes)
+        if cause := self._learner.fairness.cause:
+            warn(f"{self._name} stopped learning, as {cause}", UserWarning)
+        run = self._recording.finish(self._classes)
+        if self._audit_rate is not None:
+            recall = self._shared.quality(self._positive).recall
+            run.of_audit["audited"] = counters.audited / self._n_judged
+            run.of_audit["reported_recall"] = nan if recall is None else recall
+        return run

@@ -40,6 +40,9 @@ class Comparison(Mapping[str, dict[str, Any]]):
     ``cost`` (in false alarms, for each event), ``balanced_accuracy`` and ``g_mean``. Last come
     ``trained_mix`` (shares by class), ``updates`` and ``seconds``. The mix and the updates are None
     for an ensemble that does not tell. ``pandas.DataFrame(dict(table)).T`` makes a frame.
+
+    With an `audit_rate`, a row also has ``audited`` (a share of the events) and
+    ``reported_recall``, which is what the service would report at the end.
     """
 
     def __init__(self, runs: dict[str, Run], truth: Truth, miss_cost: float) -> None:
@@ -67,7 +70,7 @@ class Comparison(Mapping[str, dict[str, Any]]):
 
     def _row(self, run: Run) -> dict[str, Any]:
         row: dict[str, Any] = self._scores(run, slice(self._n_warm_up, None))
-        row.update(trained_mix=None, updates=None, seconds=run.seconds)
+        row.update(run.of_audit, trained_mix=None, updates=None, seconds=run.seconds)
         if run.trained is not None:
             row["updates"] = updates = int(run.trained[-1].sum())
             shares = (run.trained[-1] / (updates or 1)).tolist()
@@ -129,15 +132,17 @@ class Comparison(Mapping[str, dict[str, Any]]):
     def _tables(self) -> list[list[list[str]]]:
         shown = self._classes[self._shown]
         first = [["model", *_SCORES.values(), f"trained on {shown!r}", "updates", "seconds"]]
-        second = [[f"flagging {shown!r}", *_DECISION_SCORES.values()]]
+        of_audit = next(iter(self._runs.values())).of_audit
+        titles = _DECISION_SCORES | {score: score.replace("_", " ") for score in of_audit}
+        second = [[f"flagging {shown!r}", *titles.values()]]
         for name, row in self._rows.items():
             training = ["?", "?"]
             if row["updates"] is not None:
                 training = [f"{row['trained_mix'][shown]:.1%}", f"{row['updates']:,}"]
             scores = [f"{row[score]:.3f}" for score in _SCORES]
             first.append([str(name), *scores, *training, f"{row['seconds']:.2f}"])
-            forms = {"flagged": ".2%", "cost": "#.3g"}
-            scores = [format(row[score], forms.get(score, ".3f")) for score in _DECISION_SCORES]
+            forms = {"flagged": ".2%", "audited": ".2%", "cost": "#.3g"}
+            scores = [format(row[score], forms.get(score, ".3f")) for score in titles]
             second.append([str(name), *scores])
         return [first, second]
 

@@ -13,6 +13,7 @@ from streamsample.core.labels import Label
 from streamsample.evaluate.history import Case, Truth
 from streamsample.evaluate.recording import Recording, Run
 from streamsample.evaluate.training import updates_of
+from streamsample.online.labelling import Labelling, teach
 from streamsample.online.models import final_step
 from streamsample.online.thresholded import Thresholded
 from streamsample.service import scoring
@@ -31,7 +32,7 @@ def play(
 ) -> dict[str, Run]:
     waiting: deque[tuple[Any, Label]] = deque()
     with ExitStack() as stack:
-        players = {name: Direct(model, stack) for name, model in models.items()}
+        players = {name: Direct(model, delay, stack) for name, model in models.items()}
         events = iter(events)
         first = [case._replace(x=copy(case.x)) for case in islice(events, FIRST_ROWS)]
         cells = Cells(features, [case.x for case in first])
@@ -61,7 +62,7 @@ def play(
                 player.expect([], [x for x, _ in rest])
                 for event in rest:
                     player.learn(*event)
-        truth.check()
+        truth.check(is_served=False)
         cells.warn()
         return {name: player.finish(list(truth.classes)) for name, player in players.items()}
 
@@ -113,7 +114,8 @@ class Cells:
 class Direct:
     """One model, and its recording."""
 
-    def __init__(self, model: Any, stack: ExitStack) -> None:
+    def __init__(self, model: Any, delay: int, stack: ExitStack) -> None:
+        self._labelling = Labelling(lag=delay)
         self._model = model
         has_a_goal = isinstance(final_step(model), Thresholded)
         self._predict = scoring.predictor(model) if has_a_goal else self._likeliest
@@ -142,7 +144,7 @@ class Direct:
 
     def learn(self, x: Any, y: Label) -> None:
         start = perf_counter()
-        self._model.learn_one(x, y)
+        teach(self._model.learn_one, x, y, self._labelling)
         self._recording.seconds += perf_counter() - start
         self._learned[y] += 1
 

@@ -15,9 +15,11 @@ from streamsample.core.labels import (
     list_labels,
     unknown_label,
 )
+from streamsample.core.positive import are_customary, check_customary
 from streamsample.core.rows import one_by_one
 from streamsample.evaluate.recording import NO_CLASS
 from streamsample.online.models import without_missing
+from streamsample.service.classes import meaning
 from streamsample.service.errors import BadEvent
 from streamsample.service.events import Event, is_blank, is_empty_row
 from streamsample.service.join import Join
@@ -103,10 +105,15 @@ class Truth:
             return bisect_left(self.times, self.times[0] + self._warm_up.total_seconds())
         return self._warm_up
 
-    def check(self) -> None:
+    def check(self, is_served: bool) -> None:
+        """The service reads a label such as "1" or "true" as 1."""
         if len(self.classes) < 2:
             showed = list(self.classes)
             raise ValueError(f"the stream must show two classes or more, and it showed {showed}")
+        if self.positive is None and len(self.classes) == 2:
+            meanings = {meaning(y) if is_served else y: y for y in self.classes}
+            check_customary(meanings if are_customary(meanings) else self.classes)
+            self.positive = meanings.get(1)
         if self.positive is not None and self.positive not in self.classes:
             raise unknown_label(self.positive, self.classes, "the stream's classes")
         judged = set(self.codes[self.n_warm_up :]) - {NO_CLASS}
@@ -131,7 +138,7 @@ def read_history(
         if message.y is None:
             event = events[message.id]
             truth.add(event, join.default_label if event.y is None else event.y)
-    truth.check()
+    truth.check(is_served=True)
     return history
 
 

@@ -1,7 +1,7 @@
 """One predict-then-learn pass of several models over a stream."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from operator import length_hint
@@ -15,8 +15,10 @@ from streamsample.evaluate.backtest import backtest
 from streamsample.evaluate.comparison import Comparison
 from streamsample.evaluate.direct import play
 from streamsample.evaluate.history import Fields, Truth, read_history
-from streamsample.online.models import check_classifier
+from streamsample.online.models import check_classifier, final_step
+from streamsample.online.thresholded import Thresholded
 from streamsample.online.wrapper import check_distinct
+from streamsample.service.audit import check_audit_rate
 from streamsample.service.features.types import Declared
 from streamsample.service.join import Join
 from streamsample.service.join.state import in_clock_units
@@ -34,15 +36,16 @@ def compare(
     features: Declared | None = None,
     positive: Label = None,
     miss_cost: float = 1.0,
+    audit_rate: float | None = None,
     warm_up: int | timedelta = 0,
     progress: bool = True,
 ) -> Comparison:
     """Score river classifiers side by side: each predicts an event, and later learns it.
 
-    Given `time` or `join`, this is a backtest. Each model runs in the service's own learner, with
-    its checks, calibration, decision and join, and the history is held in memory. Otherwise the
-    models are asked and taught directly. Either way they are trained in place, and every prediction
-    is kept, at 8 bytes for each model, event and class.
+    Given `time`, `join` or `audit_rate`, this is a backtest. Each model runs in the service's own
+    learner, with its checks, calibration, decision and join, and the history is held in memory.
+    Otherwise the models are asked and taught directly. Either way they are trained in place, and
+    every prediction is kept, at 8 bytes for each model, event and class.
 
     Parameters
     ----------
@@ -63,10 +66,15 @@ def compare(
         The types of some or all features, as in `run`. A cell that does not fit its feature's type
         is named in a warning. A backtest rejects its event, and otherwise it counts as missing.
     positive
-        The class that the scores are for. By default the rarest; with more than two classes,
-        average precision and ROC AUC are then the mean over all but the largest.
+        The class that the scores are for. By default it is the one that a `Thresholded` among the
+        models names, or 1 if the labels are 0 and 1, -1 and 1, or booleans. Other pairs of labels
+        need it. Without it, three classes or more have the mean average precision and ROC AUC of
+        all but the largest, and the other scores of the rarest.
     miss_cost
         For the score ``cost``: how many false alarms a miss costs.
+    audit_rate
+        Backtest a service that gets labels only for its alerts, and for this share of the other
+        events, which may be 0. In the `warm_up`, all events get theirs.
     warm_up
         Leave the first so many events, or so long a time, out of the scores. The models still
         learn from them.
@@ -91,12 +99,14 @@ def compare(
     if is_timed and time is None:
         raise ValueError("a timedelta as warm_up needs the events' time; name its field in time")
     check_number(miss_cost, "miss_cost")
+    if audit_rate not in (None, 0):
+        check_audit_rate(audit_rate)
     named = _named(models)
     fields = Fields(label, time, label_time)
-    truth = Truth(positive, warm_up)
+    truth = Truth(_flagged_by(named.values()) if positive is None else positive, warm_up)
     is_hidden = None if progress else True  # given None, tqdm looks for a terminal
     shown = partial(tqdm, unit=" events", disable=is_hidden)
-    if time is None and join is None:
+    if time is None and join is None and audit_rate is None:
         assert not isinstance(delay, timedelta)
         total = getattr(stream, "n_samples", None)  # river's data sets have no len
         events = fields.events(stream, needs_labels=True)
@@ -106,7 +116,7 @@ def compare(
     else:
         join = join or Join()
         history = read_history(fields, stream, None if label_time else delay, join, truth)
-        runs = backtest(named, shown(history), join, features, truth)
+        runs = backtest(named, shown(history), join, features, truth, audit_rate)
     return Comparison(runs, truth, miss_cost)
 
 
@@ -121,6 +131,12 @@ def _check_timing(
         raise ValueError("give label_time or delay, not both")
     if time is None and (label_time is not None or is_timed or (join and join.is_timed)):
         raise ValueError("label_time and a timedelta need the events' time; name its field in time")
+
+
+def _flagged_by(models: Iterable[Any]) -> Label:
+    finals = map(final_step, models)
+    named = {final.positive for final in finals if isinstance(final, Thresholded)} - {None}
+    return named.pop() if len(named) == 1 else None
 
 
 def _named(models: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from array import array
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class Run:
     decisions: np.ndarray
     trained: np.ndarray | None  # updates so far, a row for each snapshot
     seconds: float
+    of_audit: dict[str, float] = field(default_factory=dict)
 
 
 class Recording:

@@ -9,8 +9,8 @@ from streamsample._utils.seeds import seeded_random
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
-from streamsample.online.calibrated import Calibrating, ranked
-from streamsample.online.calibrator import Calibrator, normalised
+from streamsample.online.calibrated import Calibrating
+from streamsample.online.calibrator import normalised
 from streamsample.online.focused import FocusedUnderSampler
 from streamsample.online.replay import ReplayOverSampler
 
@@ -53,6 +53,8 @@ class AutoSampler(Calibrating):
     (['focused', 'none', 'replay'], 1.0)
     """
 
+    _blends = False  # its model learns here, so has no calibration of its own to keep
+
     def __init__(
         self,
         classifier: Any,
@@ -71,8 +73,7 @@ class AutoSampler(Calibrating):
         for _, sampler in self._parts():
             if sampler:  # the labels have passed this model's own sampler
                 sampler.allow_any_spelling()
-        self._calibrator = Calibrator(len(self.candidates), LEAST_SCORED, seed)
-        self._connect()
+        self._start(LEAST_SCORED, seed)
 
     def _parts(self) -> list[tuple[Any, StreamSampler | None]]:
         plain, *resampled = self.candidates.values()
@@ -90,7 +91,7 @@ class AutoSampler(Calibrating):
     @property
     def trust(self) -> dict[str, float]:
         """Each candidate's part in the prediction now, the largest first. They sum to 1."""
-        return ranked(self.candidates, self._calibrator.influences())
+        return self._trust(self.candidates)
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The probability of each class in the real stream, or under `desired_dist` if given."""

@@ -1,4 +1,9 @@
-"""True probabilities from resampled models: feeding a `Calibrator`, and answering from it."""
+"""True probabilities from resampled models: feeding a `Calibrator`, and answering from it.
+
+The calibrator's answer is one forecast. A model that is not resampled may be well calibrated
+already, so its own answer is another. With late labels, `Levels` steadies them, and the answer is
+their mean as a `Blend` weighs them.
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
@@ -9,8 +14,11 @@ from river import base
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
+from streamsample.online.blend import Blend, Forecasts
 from streamsample.online.calibrator import Calibrator, Reading, importance_weight, normalised
 from streamsample.online.focused import FocusedUnderSampler
+from streamsample.online.labelling import LagMeter
+from streamsample.online.levels import LEAST_LAG, Levels
 from streamsample.online.models import (
     accepted,
     binary_name,
@@ -40,6 +48,7 @@ _LOOKED_UP = {
     "_classes",
     "_counts_itself",
     "_own_samplers",
+    "_unresampled",
     "last_scoring",
 }
 
@@ -50,10 +59,25 @@ class Calibrating(Wrapper):
     _fixed = frozenset({"seed"})
     predict_one = base.Classifier.predict_one
     _calibrator: Calibrator
+    _blends = True
 
     @abstractmethod
     def _parts(self) -> list[tuple[Any, StreamSampler | None]]:
         """Each model, with the sampler that resamples for it, if there is one."""
+
+    def _start(self, least_scored: float, seed: int | None) -> None:
+        self._calibrator = Calibrator(len(self._parts()), least_scored, seed)
+        self._connect()
+        self._start_forecasts()
+
+    def _start_forecasts(self) -> None:
+        self._blend = Blend(self._first_weights())
+        self._lag_meter = LagMeter()
+        self._levels: Levels | None = None  # while the labels are prompt
+
+    def _first_weights(self) -> list[float]:
+        n_forecasts = 1 + len(self._unresampled)
+        return [1.0 / n_forecasts] * n_forecasts
 
     def _connect(self) -> None:
         """Look up what each event needs. None of it is stored."""
@@ -68,6 +92,8 @@ class Calibrating(Wrapper):
         self._focused = {i: step for i, step in steps if isinstance(step, FocusedUnderSampler)}
         self.last_scoring = LastScoring()
         self._trainings = [sampler for _, sampler in parts]
+        unresampled = [place for place, (_, sampler) in enumerate(parts) if not sampler]
+        self._unresampled = unresampled if self._blends else []
         self._classes = self.sampler.classes
         self._counts_itself = self.sampler not in self._trainings
 
@@ -96,6 +122,9 @@ class Calibrating(Wrapper):
                 is_scored = is_scored or is_wanted
                 chance += (1.0 - chance) * its_chance
         scoring = (scoring or last or self.ask(x, kwargs)) if is_scored else None
+        lag, worth = self._lag_meter.labelling_of(x)
+        levels = self._levels_for(lag) if lag >= LEAST_LAG or self._levels else None
+        probe = self._probe(x, kwargs, scoring) if levels else None
         if self._counts_itself:
             self.sampler.observe(y)
         if kwargs or self._focused:
@@ -107,10 +136,43 @@ class Calibrating(Wrapper):
 
         if rate != 1.0 or kwargs:
             calibrator.priors.add_weight(y, weight)
-        if scoring:
-            calibrator.learn(scoring[1], y, weight / chance)
-            if calibrator.n_scored >= calibrator.refresh_at:
-                calibrator.refresh(self.sampler, self._trainings)
+        if worth != 1.0:
+            calibrator.priors.discount(y, worth)
+        has_moved = bool(scoring and self._calibrate(scoring, y, weight / chance))
+        if levels and (levels.note_event(probe, y, lag) or has_moved):
+            levels.measure(self._rescore)
+
+    def _calibrate(self, scoring: Scoring, y: Label, weight: float) -> bool:
+        """Learn from a scored event, and say whether the forecasts' levels may have moved."""
+        calibrator = self._calibrator
+        is_surprising = False
+        if self._levels:
+            is_surprising = self._levels.note_outcome(self._calibrated(scoring), y, weight)
+        if self._unresampled:
+            self._weigh(scoring, y, weight)
+        calibrator.learn(scoring[1], y, weight)
+        if calibrator.n_scored < calibrator.refresh_at:
+            return is_surprising
+        calibrator.refresh(self.sampler, self._trainings)
+        return True
+
+    def _weigh(self, scoring: Scoring, y: Label, weight: float) -> None:
+        self._blend.learn(self._steady_forecasts(scoring), y, weight)
+
+    def _levels_for(self, lag: float) -> Levels | None:
+        prior = self._calibrator.prior
+        if lag < LEAST_LAG or len(prior) < 2:
+            if self._levels:
+                self._levels = None
+        elif not self._levels or self._levels.n_classes != len(prior):
+            self._levels = Levels(prior, 1 + len(self._unresampled))
+        return self._levels
+
+    def _probe(self, x: Any, kwargs: dict[str, Any], scoring: Any) -> Any:
+        return own_copy(x), kwargs
+
+    def _rescore(self, probe: Any) -> Forecasts:
+        return self._forecasts(self.ask(*probe))
 
     def _teach_with_keywords(
         self, x: Any, y: Label, scoring: Scoring | None, kwargs: dict[str, Any]
@@ -145,7 +207,7 @@ class Calibrating(Wrapper):
             self.last_scoring.keep(x, scoring)
         return self.publish(x, scoring)
 
-    # These three ask the models, and use their answers. They are for `Thresholded`, not for users.
+    # These four ask the models, and use their answers. They are for `Thresholded`, not for users.
 
     def ask(self, x: Any, kwargs: dict[str, Any]) -> Scoring:
         probas = []
@@ -160,14 +222,46 @@ class Calibrating(Wrapper):
         return probas, self._calibrator.read(probas)
 
     def real_proba(self, scoring: Scoring) -> dict[Label, float]:
+        if self._unresampled or self._levels:
+            return self._blend.mean(self._steady_forecasts(scoring))
+        return self._calibrated(scoring)
+
+    def publish(self, x: Any, scoring: Scoring) -> dict[Label, float]:
+        # `real_proba` for a caller who wants a prediction, and is not just about to learn.
+        self._lag_meter.note_prediction(x)
+        return self.real_proba(scoring)
+
+    def take_rise(self, label: Label) -> float:
+        return self._levels.take_rise(label, self._blend.weights) if self._levels else 0.0
+
+    def _steady_forecasts(self, scoring: Scoring) -> list[Proba]:
+        forecasts = self._forecasts(scoring)
+        return self._levels.steadied(forecasts) if self._levels else forecasts
+
+    def _forecasts(self, scoring: Scoring) -> list[Proba]:
+        calibrated = self._calibrated(scoring)
+        forecasts: list[Proba] = [calibrated]
+        for place in self._unresampled:
+            forecasts.append(self._as_forecast(scoring[0][place]) or calibrated)
+        return forecasts
+
+    def _as_forecast(self, answer: Proba) -> Proba:
+        """Empty if it is not for the real stream, as once events have had weights."""
+        return {} if self._calibrator.priors.extra_weights else answer
+
+    def _calibrated(self, scoring: Scoring) -> dict[Label, float]:
         probas, reading = scoring
         if len(self._calibrator.prior) > 1:
             return self._calibrator.predict(reading)
         return self._before_the_second_class(max(probas, key=len))
 
-    def publish(self, x: Any, scoring: Scoring) -> dict[Label, float]:
-        # `real_proba` for a caller who wants a prediction, and is not just about to learn.
-        return self.real_proba(scoring)
+    def _trust(self, names: Iterable[str]) -> dict[str, float]:
+        of_calibrator, *of_models = self._blend.weights
+        parts = [of_calibrator * part for part in self._calibrator.influences()]
+        for place, weight in zip(self._unresampled, of_models, strict=False):
+            parts[place] += weight
+        trust = normalised(dict(zip(names, parts, strict=True)))
+        return dict(sorted(trust.items(), key=lambda item: -item[1]))
 
     def _before_the_second_class(self, answer: Proba) -> dict[Label, float]:
         seen = self.sampler.seen
@@ -188,11 +282,9 @@ class Calibrating(Wrapper):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._connect()
-
-
-def ranked(names: Iterable[str], parts: Iterable[float]) -> dict[str, float]:
-    trust = normalised(dict(zip(names, parts, strict=True)))
-    return dict(sorted(trust.items(), key=lambda item: -item[1]))
+        if "_blend" not in state:  # of an earlier release, which answered with the calibrator alone
+            self._start_forecasts()
+            self._blend.weights = [1.0] + [0.0] * (len(self._blend.weights) - 1)
 
 
 @stored_as("calibrated")
@@ -249,8 +341,7 @@ class Calibrated(Calibrating):
             self.sampler.serve_binary(name)
         if seed is None:
             seed = self.sampler.options["seed"]
-        self._calibrator = Calibrator(1, LEAST_SCORED, seed)
-        self._connect()
+        self._start(LEAST_SCORED, seed)
         if self.sampler.recent:  # the model inside is trained already, or the mix is known
             self._calibrator.priors.start_from(self.sampler, self._trainings)
             self._calibrator.refresh(self.sampler, self._trainings)

@@ -15,9 +15,11 @@ the best, so the two climb together:
 The threshold is a quantile of the recent ones. As in the sampler, a ledger holds the alerts that
 are owed, which makes up for the quantile's lag behind a change:
 
-    logit(share of the recent scores above the threshold) = logit(share) + sinh(owed / 6)
+    logit(share of the recent scores above the threshold) = logit(share) + sinh(owed / slack)
 
-That is gentle on a debt that chance explains, and steep beyond it.
+That is gentle on a debt within the slack, and steep beyond it. A recall has a slack of 6, which is
+about what chance explains. An alert rate has a quarter of its horizon's alerts, and its quantile
+reaches back over that horizon. So a quiet week saves alerts, and a wave spends them.
 
 If each positive that is learned stands for k, as with late labels, the first two count k of it.
 """
@@ -25,11 +27,12 @@ If each positive that is learned stands for k, as with late labels, the first tw
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Mapping
-from math import ceil, sinh
-from typing import Self
+from math import ceil, exp, sinh
+from typing import Any, Self
 
 import numpy as np
 
+from streamsample._migrations.goals import upgraded_share
 from streamsample._utils.checks import check_number
 from streamsample._utils.state import stored_as
 from streamsample.online.platt import logit, sigmoid
@@ -43,6 +46,9 @@ HEAD_START = 20.0
 OVERDUE = 20.0  # expected positives with none learned, which prompt labels all but never give
 MOST_SCORES = 100_000  # that are kept, however small the share
 SORTS = 16  # for each turnover of the scores
+# Alerts. At 3%, the precision is 0.03 above a tight count's. With 1,000 the rate is a fifth off.
+HORIZON = 300
+OWN_SCORES = 10  # alerts' worth of decisions, after which their scores replace a history's
 
 
 class Goal(ABC):
@@ -58,6 +64,9 @@ class Goal(ABC):
     @abstractmethod
     def learn(self, p: float, is_positive: bool, weight: float, factor: float) -> None:
         """Take in a labelled event, with the probability that it gets before it is learned."""
+
+    def allow_for_rise(self, log_odds: float) -> None:  # noqa: B027
+        """Late labels have raised all scores by so much."""
 
     def go_on_from(self, old: Self) -> None:  # noqa: B027
         """Take over what a goal of the same kind, with another number, has learned."""
@@ -107,25 +116,28 @@ class BestF(Goal):
 class Share(Goal):
     """Flags a share of the scores that it is shown."""
 
-    def __init__(self, share: float) -> None:
+    def __init__(self, share: float, horizon: float = 0.0) -> None:
         self.share = share
         self.owed = 0.0
-        self.size = min(ceil(MEMORY / min(share, 1.0 - share)), MOST_SCORES)
-        self.recent = array("d")  # a ring
+        self.slack = SLACK
+        reach = max(min(MEMORY / min(share, 1.0 - share), MOST_SCORES), horizon)
+        self.stride = ceil(reach / MOST_SCORES)  # of the scores that are kept
+        self.size = ceil(reach / self.stride)
+        self.recent = array("d")
         self.n_seen = 0
         self.cuts = array("d", [1.0, 0.0])  # the recent scores, from the top, between these two
         self.sort_at = 0
         self.part_seen = 0.0  # of an event, from weights that are not whole
 
     def threshold(self, factor: float) -> float:
-        level = sigmoid(logit(self.share) + sinh(self._debt() / SLACK))
+        level = sigmoid(logit(self.share) + sinh(self._debt() / self.slack))
         return self.cuts[round(level * (len(self.cuts) - 1))]
 
     def go_on_from(self, old: Self) -> None:
-        oldest = old.n_seen % old.size
-        for p in old.recent[oldest:] + old.recent[:oldest]:
-            self._count(p)
-        self.owed = old.owed
+        self.recent = old.recent[:]
+        self.n_seen = old.n_seen
+        self.owed = old.owed * min(self.slack / old.slack, 1.0)
+        self._sort()
 
     def _debt(self) -> float:
         return self.owed
@@ -138,20 +150,28 @@ class Share(Goal):
         """Decide on a score, and enter the decision in the ledger."""
         is_flagged = self._is_above(p)
         self.owed += self.share - is_flagged
-        if self.n_seen < self.size:
-            self.recent.append(p)
-        else:
-            self.recent[self.n_seen % self.size] = p
-        self.n_seen += 1
-        if self.n_seen >= self.sort_at:
-            self.cuts = array("d", np.sort(np.append(self.recent, [0.0, 1.0]))[::-1].tobytes())
-            self.sort_at = self.n_seen + len(self.recent) // SORTS
+        self._keep(p)
         return is_flagged
 
-    def _count_weighted(self, p: float, weight: float) -> None:
+    def _keep(self, p: float) -> None:
+        if not self.n_seen % self.stride:
+            self.recent.append(p)
+        self.n_seen += 1
+        if self.n_seen >= self.sort_at:
+            self._sort()
+
+    def _sort(self) -> None:
+        del self.recent[: -self.size]
+        self.cuts = array("d", np.sort(np.append(self.recent, [0.0, 1.0]))[::-1].tobytes())
+        self.sort_at = self.n_seen + self.stride * max(len(self.recent) // SORTS, 1)
+
+    def _times(self, weight: float) -> range:
+        """How often to count an event of this weight."""
         times, self.part_seen = divmod(self.part_seen + weight, 1.0)
-        for _ in range(min(int(times), self.size)):
-            self._count(p)
+        return range(min(int(times), self.size))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(upgraded_share(state, type(self)))
 
 
 @stored_as("recall")
@@ -176,32 +196,54 @@ class Recall(Share):
     def learn(self, p: float, is_positive: bool, weight: float, factor: float) -> None:
         if is_positive:
             self.n_expected = 0.0
-            self._count_weighted(p, weight)
+            for _ in self._times(weight):
+                self._count(p)
 
 
 @stored_as("alert_rate")
 class AlertRate(Share):
-    """Counts its decisions. A history that is only learned warms it up, and leaves no debt."""
+    """Counts its decisions. A history that is only learned gives it a first threshold."""
 
-    def __init__(self, share: float) -> None:
-        super().__init__(share)
+    def __init__(self, share: float, horizon: int | None = None) -> None:
+        super().__init__(share, horizon or HORIZON / share)
+        self.most_slack = max(share * (horizon or HORIZON / share) / 4, SLACK)
+        self.n_decided = 0
         self.n_unlearned = 0  # events that were decided on
 
     def decide(self, p: float, factor: float) -> bool:
+        is_flagged = self._count(p)
+        self.n_decided += 1
         self.n_unlearned += 1
-        return self._count(p)
+        if self.n_decided == ceil(OWN_SCORES / self.share):  # a history may be no fair sample
+            del self.recent[: -ceil(self.n_decided / self.stride)]
+            self._sort()
+        if self.slack < self.most_slack:
+            self._widen()
+        return is_flagged
+
+    def allow_for_rise(self, log_odds: float) -> None:
+        """That is no wave, and a fall is no quiet time. So the past scores move along."""
+        scores = np.array(self.recent)
+        raised = scores * exp(log_odds)
+        self.recent = array("d", (raised / (raised + (1.0 - scores))).tobytes())
+        self._sort()
+
+    def _widen(self) -> None:
+        """The horizon is no longer than the past, so a young budget cannot run far into debt."""
+        self.slack = min(max(self.share * self.n_decided / 4, SLACK), self.most_slack)
 
     def go_on_from(self, old: Self) -> None:
-        super().go_on_from(old)
+        self.n_decided = old.n_decided
         self.n_unlearned = old.n_unlearned
+        self._widen()
+        super().go_on_from(old)
 
     def learn(self, p: float, is_positive: bool, weight: float, factor: float) -> None:
         if self.n_unlearned:
             self.n_unlearned -= 1
         else:
-            owed = self.owed
-            self._count_weighted(p, weight)
-            self.owed = owed
+            for _ in self._times(weight):
+                self._keep(p)
 
 
 GOALS: dict[str, Callable[[float], Goal]] = {
@@ -210,15 +252,22 @@ GOALS: dict[str, Callable[[float], Goal]] = {
     "alert_rate": AlertRate,
     "recall": Recall,
 }
+OF_A_BUDGET = ("horizon", "by")
 
 
-def goal_of(arguments: Mapping[str, float | None]) -> Goal:
-    """The one goal that is not None, or else the best F1."""
-    given = {name: value for name, value in arguments.items() if value is not None}
+def goal_of(arguments: Mapping[str, Any]) -> Goal:
+    """The one of the `GOALS` that is not None, or else the best F1."""
+    given = {name: arguments[name] for name in GOALS if arguments[name] is not None}
     if len(given) > 1:
         raise ValueError(f"one threshold can meet only one goal, got {' and '.join(given)}")
     ((name, value),) = (given or {"f_beta": 1.0}).items()
     check_number(value, name)
     if name in ("alert_rate", "recall") and value >= 1:
         raise ValueError(f"{name} is a share, such as 0.05, and must be below 1, got {value!r}")
+    if name == "alert_rate":
+        if arguments["horizon"] is not None:
+            check_number(arguments["horizon"], "horizon, a number of events,", whole=True)
+        return AlertRate(float(value), arguments["horizon"])
+    if unused := [option for option in OF_A_BUDGET if arguments[option] is not None]:
+        raise ValueError(f"{unused[0]} is for a budget, so it needs alert_rate")
     return GOALS[name](float(value))

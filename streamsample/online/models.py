@@ -39,9 +39,8 @@ def final_step(model: Any) -> Any:
     return base.unwrap_estimator(model)
 
 
-def into_final_step(model: Any, x: Any) -> Any:
+def into_final_step(model: Any, final: Any, x: Any) -> Any:
     """The features that a pipeline gives its last step. It passes on only river's own methods."""
-    final = final_step(model)
     while model is not final:
         x = model.transform_one(x)
         model = model[-1]

@@ -22,6 +22,10 @@ their first variance. They turn about the mean features, which are the first row
 S over its first entry, so that their freedom does not make the mean prediction swing. With the
 n-th rare event, b gets 5e-5 + 30 / (n + 30)^2, as a young model changes most.
 
+A model that grows surer of itself spreads its ratios out. The rare events would show that only
+slowly, and meanwhile small probabilities would be far too small. The common events show it at once,
+so a model's slopes are divided by the factor by which its spread on those has grown.
+
 Beside each constant is what it saves on the twenty pairs, from ``python -m benchmarks ablation``.
 """
 
@@ -32,6 +36,7 @@ from typing import Any
 
 import numpy as np
 
+from streamsample._migrations.calibrators import upgraded_platt
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 
@@ -48,6 +53,10 @@ INTERCEPT_DRIFT = 5e-5
 YOUTH = 30  # 0.6%, and a third of the error of the mean after a new target
 LEAST_CURVATURE = 0.2  # a plain Newton step overshoots on a confident miss: 10%
 STEPS_PER_ERROR = 4.0  # no loss, and a quarter of the time to learn an event
+# With fixed slopes and 0.05% rare, probabilities under 1e-4 are half the truth. It costs 0.3%.
+SPREAD_STEP = 0.05
+SPREAD_SAMPLE = 200  # common events for each step
+LEAST_SPREAD = 0.05  # a model that gave one answer to all has grown no surer by giving two
 
 _TINY = 1e-15
 
@@ -71,6 +80,9 @@ class Platt:
         self.n_rare = 0  # events of the rarer side,
         self.n_drifted = 0  # and how many of them the covariance has grown for
         self.steps_due = 0.0
+        self.spreads: list[float] = []  # of each model's first feature, on common events
+        self.moments = [(0.0, 0.0)] * n_models  # its sum and its sum of squares, for the next step
+        self.n_sampled = 0
         self.set_priors(0.5, [0.5] * n_models, (1.0, 1.0))
 
     def set_priors(
@@ -104,6 +116,10 @@ class Platt:
             return
         if truth == (self._prior < 0.0):
             self.n_rare += 1
+        elif self.n_sampled < SPREAD_SAMPLE:
+            self.n_sampled += 1
+            pairs = zip(self.moments, features[1::2], strict=False)
+            self.moments = [(total + f, squares + f * f) for (total, squares), f in pairs]
         weight /= self._own_weight if truth else self._rest_weight
         error = truth - p
         # Small errors take turns at a step, and each step stands for all since the last.
@@ -126,9 +142,22 @@ class Platt:
         information = np.linalg.solve(self.covariance, moves[0])
         moves[0] = -information / information[0]  # less the mean features, so the mean stays put
         moves[0, 0] = 0.0
+        if self.n_sampled == SPREAD_SAMPLE:
+            self.coefficients = (self.coefficients + moves @ self._rescaling()).tolist()
         of_slopes = moves @ start_covariance(len(self._training_priors)) @ moves.T
         self.covariance += of_slopes * (n_new * SLOPE_DRIFT)
         self.covariance[0, 0] += n_new * (INTERCEPT_DRIFT + YOUTH / (self.n_rare + YOUTH) ** 2)
+
+    def _rescaling(self) -> np.ndarray:
+        """The change of the coefficients that makes up for that of the spreads."""
+        means, mean_squares = np.transpose(self.moments) / SPREAD_SAMPLE
+        latest = np.sqrt(np.abs(mean_squares - means**2)) + LEAST_SPREAD
+        self.moments = [(0.0, 0.0)] * len(self.moments)
+        self.n_sampled = 0
+        old = np.array(self.spreads) if self.spreads else latest
+        new = old + SPREAD_STEP * (latest - old)
+        self.spreads = new.tolist()
+        return self.coefficients * np.append(0.0, (old / new - 1.0).repeat(2))
 
     def reset_drift(self) -> None:
         """A model that follows a new mix changes as quickly as a new one."""
@@ -155,7 +184,7 @@ class Platt:
         return state | {"covariance": self.covariance.tolist()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, covariance=np.array(state["covariance"]))
+        vars(self).update(upgraded_platt(state), covariance=np.array(state["covariance"]))
 
 
 @cache

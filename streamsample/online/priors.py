@@ -47,6 +47,7 @@ class Priors:
         self.labels: list[Label] = []
         self.window_classes: list[int] = []  # by column; their rarest sets the counts' window
         self.extra_weights: dict[Label, float] = {}  # beyond 1 for each event, since the start
+        self.discounts: dict[Label, float] = {}  # short of 1 for each event, since the last update
         self.totals = np.zeros((2 + n_models, 0))  # since the start, as of the last update
         self.quick = self.totals
         self.slow = self.totals
@@ -55,6 +56,13 @@ class Priors:
         """Note an event that may not stand for exactly one."""
         if weight != 1.0:
             self.extra_weights[y] = self.extra_weights.get(y, 0.0) + weight - 1.0
+
+    def discount(self, y: Label, worth: float) -> None:
+        """Note an event that was picked by its score, and so is worth only a part of one.
+
+        Unlike the thinning of a class, that moves no model's odds. So it holds for all the counts.
+        """
+        self.discounts[y] = self.discounts.get(y, 0.0) + 1.0 - worth
 
     def update(self, stream: StreamSampler, trainings: Trainings) -> None:
         """Take in what the samplers have counted since the last time."""
@@ -74,6 +82,10 @@ class Priors:
         totals[WEIGHTS] += totals[EVENTS]
         news = totals - self.totals
         self.totals = totals
+        if self.discounts:
+            discounts = [self.discounts.get(label, 0.0) for label in self.labels]
+            news *= 1 - discounts / news[EVENTS].clip(1)
+            self.discounts = {}
         self.quick = self._faded(self.quick + news, QUICK_MEMORY)
         self.slow = self._faded(self.slow + news, SLOW_MEMORY)
 
@@ -96,8 +108,7 @@ class Priors:
         slow = _shares(self.slow[WEIGHTS] + _TINY)
         deviation = np.log(_shares(self.quick[WEIGHTS] + _TINY) / slow)
         noise_squared = NOISE**2 / (self.quick[EVENTS] + 1)
-        believed = np.maximum(1 - noise_squared / (deviation**2 + _TINY), 0)
-        return _shares(slow * np.exp(deviation * believed))
+        return _shares(slow * np.exp(garrote(deviation, noise_squared)))
 
     def of_training(self) -> np.ndarray:
         """A row for each model. Half a use is added, as a class may have had none yet."""
@@ -146,6 +157,10 @@ class Priors:
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = upgraded_priors(state)
         vars(self).update(state | {name: np.array(state[name], float) for name in _ARRAYS})
+
+
+def garrote(deviation: np.ndarray, noise_squared: np.ndarray | float) -> np.ndarray:
+    return deviation * np.maximum(1 - noise_squared / (deviation**2 + _TINY), 0)
 
 
 def _shares(counts: np.ndarray) -> np.ndarray:

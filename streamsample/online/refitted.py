@@ -237,6 +237,9 @@ class Refitted(base.Classifier):
     def publish(self, x: Features, scoring: Proba) -> Proba:
         return scoring
 
+    def take_rise(self, label: Label) -> float:
+        return 0.0
+
     def _updates(self) -> Counter[Label]:
         return self._rows_fitted.copy()
 

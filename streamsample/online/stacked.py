@@ -1,4 +1,9 @@
-"""Several river classifiers as one. `calibrator` stacks them, and `blend` has the last word."""
+"""Several river classifiers as one. `calibrator` stacks them, and `blend` has the last word.
+
+When a late label comes, a quick learner has already seen the events around it, and would seem to
+have known. So the blend learns only from the forecasts as they were published. The last of those is
+the classes' shares since the start, to fall back on if all the others mislead.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -8,9 +13,10 @@ from typing import Any, Self
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
-from streamsample.online.blend import Blend, Forecasts, Published
-from streamsample.online.calibrated import Calibrating, Scoring, ranked, sampler_in
-from streamsample.online.calibrator import Calibrator, importance_weight, normalised
+from streamsample.online.blend import Forecasts
+from streamsample.online.calibrated import Calibrating, Scoring, sampler_in
+from streamsample.online.calibrator import importance_weight, normalised
+from streamsample.online.labelling import teach
 from streamsample.online.models import (
     binary_name,
     check_classifier,
@@ -18,6 +24,8 @@ from streamsample.online.models import (
     final_step,
     without_missing,
 )
+from streamsample.online.platt import Proba
+from streamsample.online.published import Published
 from streamsample.online.wrapper import (
     check_distinct,
     check_not_thresholded,
@@ -27,6 +35,7 @@ from streamsample.online.wrapper import (
 )
 
 RATE_MEMORY = 100  # events of a class
+FALLBACK = 0.03  # its first weight
 
 
 @stored_as("stacked")
@@ -72,13 +81,13 @@ class Stacked(Calibrating):
         self.sampler = StreamSampler(seed=0)
         if name := binary_name(self._wrapped_model):
             self.sampler.serve_binary(name)
-        self._calibrator = Calibrator(len(models), 1.0, seed=0)
-        # A resampled model's own answers are for another mix, so it counts only through the stack.
-        self._unresampled = [i for i, (_, sampler) in enumerate(self._parts()) if not sampler]
-        self._blend = Blend(1 + len(self._unresampled))
         self._published = Published()
+        self._counts: dict[Label, float] = {}
         self._stands_for: dict[Label, float] = {}  # behind a relay: recent events for one, by class
-        self._connect()
+        self._start(least_scored=1.0, seed=0)
+
+    def _first_weights(self) -> list[float]:
+        return [(1.0 - FALLBACK) * weight for weight in super()._first_weights()] + [FALLBACK]
 
     def _parts(self) -> list[tuple[Any, StreamSampler | None]]:
         return [(model, sampler_in(model)) for model in self.models.values()]
@@ -90,11 +99,7 @@ class Stacked(Calibrating):
     @property
     def trust(self) -> dict[str, float]:
         """Each model's part in the prediction now, the largest first. They sum to 1."""
-        of_stack, *of_models, _ = self._blend.weights
-        parts = [of_stack * part for part in self._calibrator.influences()]
-        for place, weight in zip(self._unresampled, of_models, strict=True):
-            parts[place] += weight
-        return ranked(self.models, parts)
+        return self._trust(self.models)
 
     def learn_one(
         self, x: Any, y: Label, rate: float = 1.0, *, scoring: Scoring | None = None, **kwargs: Any
@@ -110,12 +115,26 @@ class Stacked(Calibrating):
         x = without_missing(x)
         published = self._published.take(x)
         if published is None and not self._published.may_be_late:  # a history that nobody scored
-            published = self._forecasts(scoring)
-        super().learn_one(x, y, rate, scoring=scoring, **kwargs)
-        self._blend.learn(published, y, weight)
+            published = self._steady_forecasts(scoring)
+        labelling = self._lag_meter.labelling_of(x)  # the models' own would count the asking above
+        teach(super().learn_one, x, y, labelling, rate=rate, scoring=scoring, **kwargs)
+        self._counts[y] = self._counts.get(y, 0.0) + weight * labelling.worth
+        if published:
+            self._blend.learn(published, y, weight)
         if rate != 1.0 or self._stands_for:
             usual = self._stands_for.get(y, 1.0 / rate)
             self._stands_for[y] = usual + (1.0 / rate - usual) / RATE_MEMORY
+
+    def _weigh(self, scoring: Scoring, y: Label, weight: float) -> None:
+        """Not by hindsight: `learn_one` has the forecasts as they were published."""
+
+    # A fit of trees is slow to ask about a few events, so the probes keep the models' answers.
+
+    def _probe(self, x: Any, kwargs: dict[str, Any], scoring: Any) -> Any:
+        return scoring[0]
+
+    def _rescore(self, probe: Any) -> Forecasts:
+        return self._forecasts((probe, self._calibrator.read(probe)))
 
     def ask(self, x: Any, kwargs: dict[str, Any]) -> Scoring:
         probas, reading = super().ask(without_missing(x), kwargs)
@@ -125,19 +144,23 @@ class Stacked(Calibrating):
         return probas, self._calibrator.read(probas)  # a spoilt model counts as having no answer
 
     def real_proba(self, scoring: Scoring) -> dict[Label, float]:
-        return self._blend.mean(self._forecasts(scoring))
+        return self._blend.mean(self._steady_forecasts(scoring))
 
     def publish(self, x: Any, scoring: Scoring) -> dict[Label, float]:
-        forecasts = self._forecasts(scoring)
-        self._published.keep(without_missing(x), forecasts)
+        x = without_missing(x)
+        forecasts = self._steady_forecasts(scoring)
+        self._published.keep(x, forecasts)
+        self._lag_meter.note_prediction(x)
         return self._blend.mean(forecasts)
 
-    def _forecasts(self, scoring: Scoring) -> Forecasts:
-        probas = [scoring[0][place] for place in self._unresampled]
-        if self._stands_for:
-            factor = self._stands_for.get
-            probas = [normalised({y: p * factor(y, 1.0) for y, p in of.items()}) for of in probas]
-        return self._blend.forecasts(super().real_proba(scoring), probas)
+    def _steady_forecasts(self, scoring: Scoring) -> list[Proba]:
+        forecasts = super()._steady_forecasts(scoring)
+        return [*forecasts, normalised(self._counts) if len(self._counts) > 1 else forecasts[0]]
+
+    def _as_forecast(self, answer: Proba) -> Proba:
+        if not self._stands_for:
+            return answer
+        return normalised({y: p * self._stands_for.get(y, 1.0) for y, p in answer.items()})
 
     # With these two, the service keeps an event's forecasts in its join, under the event's id.
 
@@ -147,7 +170,7 @@ class Stacked(Calibrating):
     def hand_back(self, forecasters: Any = None, forecasts: Forecasts | None = None) -> None:
         # They are for the next event to be learned, unless a model that was replaced made them.
         are_ours = forecasts and forecasters == self._forecasters
-        self._published.handed_back = forecasts if are_ours else {}
+        self._published.handed_back = forecasts if are_ours else ()
 
     @property
     def _forecasters(self) -> list[str]:

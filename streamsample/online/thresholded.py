@@ -1,26 +1,31 @@
 """Decisions that meet a goal. `goals` has the equations."""
 
-from collections.abc import Collection, Iterator, Mapping
-from heapq import nlargest
-from math import isnan, sqrt
+from collections.abc import Hashable, Iterator, Mapping
+from math import isnan
 from typing import Any
 
+from streamsample._migrations.goals import upgraded_thresholded
 from streamsample._utils.state import stored_as
-from streamsample.core.labels import Label, as_label, list_labels, spelling, unknown_label
-from streamsample.core.presence import ESTABLISHED
+from streamsample._utils.warnings import warn
+from streamsample.core.labels import Label, as_label, list_labels
 from streamsample.online.calibrated import Calibrated, Calibrating
 from streamsample.online.calibrator import importance_weight
-from streamsample.online.goals import GOALS, goal_of
+from streamsample.online.goals import GOALS, OF_A_BUDGET, Goal, goal_of
+from streamsample.online.labelling import LagMeter, teach
 from streamsample.online.models import (
     check_classifier,
     check_probabilities,
     final_step,
     into_final_step,
+    is_missing_value,
 )
+from streamsample.online.positive_class import PositiveClass
 from streamsample.online.refitted import Refitted
 from streamsample.online.wrapper import LastScoring, Wrapper, check_not_thresholded
 
-CLEARLY = 3.0  # standard errors, so that the first events of a stream seldom overturn the guess
+MOST_BUDGETS = 256  # enough for countries; each holds about 5 kB divided by the alert rate
+WITHOUT_BY = 1_000  # events that lack the feature before any has it, which suggest a wrong name
+_OF_THE_GOAL = (*GOALS, *OF_A_BUDGET)
 
 
 @stored_as("thresholded")
@@ -48,8 +53,14 @@ class Thresholded(Wrapper):
     recall
         Flag this share of the positive events.
     positive
-        The class to flag. By default the rarer of two; with more, it must be given. An event that
-        is not flagged gets the likeliest other class.
+        The class to flag. It is 1 if the labels are 0 and 1, -1 and 1, or booleans, and otherwise
+        must be given. An event that is not flagged gets the likeliest other class.
+    horizon
+        The number of events over which `alert_rate` holds, so that a wave can spend the alerts that
+        a quiet time has saved. By default, those of 300 alerts. 1 keeps the count tight.
+    by
+        A feature whose values each get the `alert_rate`, over a horizon of their own events. It
+        may have 256 values. The events that lack it share one more budget.
 
     Attributes
     ----------
@@ -71,7 +82,8 @@ class Thresholded(Wrapper):
     """
 
     positive: Label
-    _fixed = frozenset({"positive", *GOALS})
+    by: Hashable
+    _fixed = frozenset({"positive", *_OF_THE_GOAL})
     _decides = True
     _passes_events_on = True
 
@@ -84,6 +96,8 @@ class Thresholded(Wrapper):
         alert_rate: float | None = None,
         recall: float | None = None,
         positive: Label = None,
+        horizon: int | None = None,
+        by: Hashable = None,
     ) -> None:
         check_classifier(model, "model")
         check_probabilities(model, "Thresholded")
@@ -93,8 +107,11 @@ class Thresholded(Wrapper):
             "miss_cost": miss_cost,
             "alert_rate": alert_rate,
             "recall": recall,
+            "horizon": horizon,
+            "by": by,
         }
         self._goal = goal_of(goals)
+        self._goals_by_value: dict[Hashable, Goal] = {}
         self._fix(positive=positive, **goals)
         self.model = model
         is_calibrated = isinstance(final_step(model), Calibrating | Refitted)
@@ -104,6 +121,7 @@ class Thresholded(Wrapper):
         self._positive = self._positive_for(positive, self.sampler.seen)
         self._late_factor = 1.0
         self._last_scoring = LastScoring()
+        self._lag_meter = LagMeter()  # a pipeline's steps may change features until the label comes
 
     @property
     def threshold(self) -> float:
@@ -111,8 +129,14 @@ class Thresholded(Wrapper):
         return self._goal.threshold(self._late_factor)
 
     @property
+    def thresholds(self) -> dict[Hashable, float]:
+        """The cut for each value of `by` so far. `threshold` is for the events that have none."""
+        goals = self._goals_by_value.items()
+        return {value: goal.threshold(self._late_factor) for value, goal in goals}
+
+    @property
     def positive_class(self) -> Label:
-        """The class that is flagged, or None if that is not known yet."""
+        """The class that is flagged."""
         return self._positive.label
 
     def learn_one(self, x: Any, y: Label, rate: float = 1.0, **kwargs: Any) -> None:
@@ -123,22 +147,26 @@ class Thresholded(Wrapper):
         weight = 1.0
         if rate != 1.0 or kwargs:
             weight = importance_weight(rate, kwargs.get("w", 1.0))
+        value = None if self.by is None else self._value_in(x)
 
         scoring, proba = self._last_scoring.take(x) or self._ask(x, kwargs, is_published=False)
-        positive.guess(proba)
         if rate != 1.0:
             kwargs["rate"] = rate
-        self._calibrated.learn_one(x, y, scoring=scoring, **kwargs)
+        labelling = self._lag_meter.labelling_of(x)
+        teach(self._calibrated.learn_one, x, y, labelling, scoring=scoring, **kwargs)
 
-        p = proba.get(positive.label, 0.0)
-        if positive.count(y, weight):
-            self._goal = goal_of(self._goals)  # what it had learned was of another class
-        elif positive.label is not None and not isnan(p):
-            self._goal.learn(p, bool(y == positive.label), weight, self._late_factor)
+        positive.count(y, weight)
+        if not isnan(p := proba.get(positive.label, 0.0)):
+            goal = self._goal if value is None else self._goal_for(value)
+            goal.learn(p, bool(y == positive.label), weight * labelling.worth, self._late_factor)
+        if rise := self._calibrating.take_rise(positive.label):
+            for goal in (self._goal, *self._goals_by_value.values()):
+                goal.allow_for_rise(rise)
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The probability of each class in the real stream."""
         scoring, proba = self._ask(x, kwargs, is_published=True)
+        self._lag_meter.note_prediction(x)
         if not kwargs:
             self._last_scoring.keep(x, (scoring, proba.copy()))
         return proba
@@ -149,20 +177,47 @@ class Thresholded(Wrapper):
 
     def predict_both_one(self, x: Any, **kwargs: Any) -> tuple[Label, dict[Label, float]]:
         """The decision and the probabilities, from one scoring."""
+        value = None if self.by is None else self._value_in(x)
         proba = self.predict_proba_one(x, **kwargs)
-        self._positive.guess(proba)
         positive = self._positive.label
         others = proba.copy()
         p = others.pop(positive, None)
-        if p is not None and not isnan(p) and self._goal.decide(p, self._late_factor):
-            return positive, proba
+        if p is None:
+            self._positive.check_answer(proba)
+        elif not isnan(p):
+            goal = self._goal if self.by is None else self._goal_for(value)
+            if goal.decide(p, self._late_factor):
+                return positive, proba
         return max(others, key=others.__getitem__, default=None), proba
+
+    def _value_in(self, x: Any) -> Hashable:
+        """The event's value of `by`, or None."""
+        value = x.get(self.by) if hasattr(x, "get") else None
+        if is_missing_value(value):
+            return None
+        if value not in self._goals_by_value and len(self._goals_by_value) >= MOST_BUDGETS:
+            raise ValueError(
+                f"by={self.by!r} may have {MOST_BUDGETS} values, and {value!r:.80} is one more "
+                f"than {list_labels(self._goals_by_value, most=3)}; give it a coarser feature, and "
+                "put Thresholded outside any scaler"
+            )
+        return value
+
+    def _goal_for(self, value: Hashable) -> Goal:
+        goals = self._goals_by_value
+        if value is None:
+            if not goals and getattr(self._goal, "n_decided", 0) == WITHOUT_BY:
+                warn(f"No event has had the feature {self.by!r} that by names", UserWarning)
+            return self._goal
+        if value not in goals:
+            goals[value] = goal_of(self._goals)
+        return goals[value]
 
     def _ask(
         self, x: Any, kwargs: dict[str, Any], is_published: bool
     ) -> tuple[Any, dict[Label, float]]:
         if self._calibrated is not self._calibrating:
-            x = into_final_step(self._calibrated, x)
+            x = into_final_step(self._calibrated, self._calibrating, x)
         scoring = self._calibrating.ask(x, kwargs)
         if is_published:
             return scoring, self._calibrating.publish(x, scoring)
@@ -175,30 +230,37 @@ class Thresholded(Wrapper):
             self._late_factor = factor
 
     def _positive_for(self, named: Label, counts: Mapping[Label, float]) -> PositiveClass:
-        if named is not None:
-            named = as_label(named)
-            self.sampler.check(named)
-        else:
+        positive = PositiveClass(None if named is None else as_label(named), counts)
+        if named is None:
             desired = self.sampler.target.shares or {}
-            check_two_classes([label for label, share in desired.items() if share])
-        return PositiveClass(named, counts)
+            positive.check_answer({label: share for label, share in desired.items() if share})
+        else:
+            self.sampler.check(positive.label)
+        return positive
 
     @property
-    def _goals(self) -> dict[str, float | None]:
-        return {name: getattr(self, name) for name in GOALS}
+    def _goals(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _OF_THE_GOAL}
 
     def _retarget(self, changes: dict[str, Any]) -> None:
         named = changes.get("positive", self.positive)
         positive = self._positive
         if named != self.positive:
             positive = self._positive_for(named, positive.counts)
-        given = {name: changes[name] for name in GOALS if name in changes}
-        is_replaced = any(value is not None for value in given.values())
-        goals = (dict.fromkeys(GOALS) if is_replaced else self._goals) | given
+        goals = self._goals
+        if any(changes.get(name) is not None and goals[name] is None for name in GOALS):
+            goals = dict.fromkeys(goals)  # a goal of another kind replaces the old
+        goals |= {name: changes[name] for name in goals if name in changes}
         goal = goal_of(goals)
-        if type(goal) is type(self._goal) and positive.label == self._positive.label:
+        by_value = {}
+        is_alike = type(goal) is type(self._goal) and goals["by"] == self.by
+        if is_alike and positive.label == self._positive.label:
             goal.go_on_from(self._goal)
+            for value, old in self._goals_by_value.items():
+                by_value[value] = goal_of(goals)
+                by_value[value].go_on_from(old)
         self._goal = goal
+        self._goals_by_value = by_value
         self._positive = positive
         self._fix(positive=named, **goals)
 
@@ -216,68 +278,5 @@ class Thresholded(Wrapper):
 
         yield {"model": linear_model.LogisticRegression()}
 
-
-class PositiveInDoubt(ValueError):
-    """A fault of the set-up, not of the event that shows it."""
-
-
-@stored_as("positive_class")
-class PositiveClass:
-    """The class that the user names, or else the rarer of two. None until there are two.
-
-    A few stray labels change nothing. A class is *real* once it has had 8 events, and a tenth as
-    many as the positive one.
-    """
-
-    def __init__(self, named: Label, counts: Mapping[Label, float]) -> None:
-        self.label = named
-        self.is_named = named is not None
-        self.counts = dict(counts)
-        self.guess(self._two_commonest())
-        for label in counts:
-            self.check(label)
-
-    def check(self, y: Label) -> None:
-        """Refuse a real class that is a third, or that `positive` seems to misspell."""
-        if self.is_named:
-            is_misspelt = self.label not in self.counts and spelling(y) == spelling(self.label)
-            if is_misspelt and self._is_real(y):
-                raise PositiveInDoubt(f"positive: {unknown_label(self.label, [y], 'the classes')}")
-        elif len(self.counts) > 2 and self._is_real(y) and y not in self._two_commonest():
-            check_two_classes(self.counts)
-
-    def guess(self, sizes: Mapping[Label, float]) -> None:
-        """Start from the class 1, as is the custom, or from the smaller in `sizes`."""
-        if self.label is None and len(sizes) > 1:
-            check_two_classes(sizes)
-            self.label = min(sizes, key=lambda label: (label != 1, sizes[label]))
-            self._overturn()
-
-    def count(self, y: Label, weight: float) -> bool:
-        """Count an event, and say whether another class has become the positive one."""
-        self.counts[y] = self.counts.get(y, 0.0) + weight
-        may_overturn = y == self.label or len(self.counts) > 2
-        return may_overturn and not self.is_named and self._overturn()
-
-    def _overturn(self) -> bool:
-        if len(self.counts) < 2:
-            return False
-        (common, n_common), (rare, n_rare) = self._two_commonest().items()
-        is_close = n_common - n_rare <= CLEARLY * sqrt(n_common + n_rare)
-        if self.label == rare or (self.label == common and is_close):
-            return False
-        self.label = rare
-        return True
-
-    def _two_commonest(self) -> dict[Label, float]:
-        return {y: self.counts[y] for y in nlargest(2, self.counts, key=self.counts.__getitem__)}
-
-    def _is_real(self, y: Label) -> bool:
-        return self.counts.get(y, 0.0) >= max(ESTABLISHED, self.counts.get(self.label, 0.0) / 10)
-
-
-def check_two_classes(labels: Collection[Label]) -> None:
-    if len(labels) > 2:
-        raise PositiveInDoubt(
-            f"there are the classes {list_labels(labels)}; name one to flag in positive"
-        )
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(upgraded_thresholded(state))

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from streamsample.core.labels import Label, as_label, check_class_count, spelling, unknown_label
+from streamsample.core.positive import check_customary
 from streamsample.core.sampler import StreamSampler
 from streamsample.online.models import binary_name, final_step
-from streamsample.online.thresholded import Thresholded, check_two_classes
+from streamsample.online.thresholded import Thresholded
 from streamsample.online.wrapper import find_sampler
 from streamsample.service.errors import BadLabel
 from streamsample.service.events import check_size
@@ -56,7 +57,7 @@ class Classes:
             check_size(len(label) if isinstance(label, str) else 0)
             if label in self.known:
                 return self.known[label]
-            matches = self._by_meaning.get(_meaning(label), ())
+            matches = self._by_meaning.get(meaning(label), ())
             if len(matches) > 1:
                 raise ValueError(f"label {label!r:.80} could be any of the classes {matches}")
             if matches:
@@ -78,7 +79,7 @@ class Classes:
         if label not in self.known:
             self.known[label] = label
             self._n_new_in_a_row += 1
-            self._by_meaning.setdefault(_meaning(label), []).append(label)
+            self._by_meaning.setdefault(meaning(label), []).append(label)
         return self.known[label]
 
     def _check_new(self, label: Any) -> None:
@@ -99,17 +100,19 @@ class BinaryClasses(Classes):
 
     def add(self, label: Label) -> Label:
         if isinstance(label, str):  # the model would take "0" for true, and so would its users
-            label = spelling(label) == "true" if label.strip().isalpha() else _meaning(label)
+            label = spelling(label) == "true" if label.strip().isalpha() else meaning(label)
         for value in (False, True):
             super().add(value if isinstance(label, bool | np.bool_) else int(value))
         return self.known[label]
 
     def _check_new(self, label: Any) -> None:
-        if _meaning(label) not in (0, 1):
+        if meaning(label) not in (0, 1):
             raise unknown_label(label, self.known or (0, 1), "the binary model's classes")
 
 
-def classes_of(model: Any, named: Iterable[Label] | None, saved: Iterable[Label]) -> Classes:
+def classes_of(
+    model: Any, named: Iterable[Label] | None, saved: Iterable[Label], positive: Label = None
+) -> Classes:
     """The classes of a model: those `named` by the user, or else any, starting with the `saved`."""
     sampler = find_sampler(model)
     classes = Classes(sampler, () if named is None else named, closed=named is not None)
@@ -117,9 +120,15 @@ def classes_of(model: Any, named: Iterable[Label] | None, saved: Iterable[Label]
         classes.add(classes.find(label))
         classes.find(label)  # a saved class is no new one
     if isinstance(final := final_step(model), Thresholded):
-        _admit_positive(
-            final.positive, classes, is_binary=bool(binary_name(model)), are_all=named is not None
-        )
+        if positive not in (None, final.positive_class):
+            raise ValueError(
+                f"positive is {positive!r}, but Thresholded flags {final.positive_class!r}"
+            )
+        positive = final.positive
+        if named is not None and positive is None and final.positive_class == 1:
+            check_customary(classes.known)
+    if positive is not None:
+        _admit_positive(positive, classes, is_binary=bool(binary_name(model)))
     if not binary_name(model):
         return classes
     if misread := [label for label in classes.known if label not in (0, 1)]:
@@ -130,19 +139,16 @@ def classes_of(model: Any, named: Iterable[Label] | None, saved: Iterable[Label]
     return classes if len(classes.known) == 2 else BinaryClasses(None, classes.known)
 
 
-def _admit_positive(positive: Label, classes: Classes, is_binary: bool, are_all: bool) -> None:
+def _admit_positive(positive: Label, classes: Classes, is_binary: bool) -> None:
     """Check the class to flag against the others. A new one sets how its labels are spelled."""
-    if positive is None:
-        if are_all:
-            check_two_classes(classes.known)
-    elif positive not in classes.known:
+    if positive not in classes.known:
         if not classes.allows(positive) or classes.find(positive) != positive:
             raise ValueError(f"positive: {unknown_label(positive, classes.known, 'the classes')}")
         if not is_binary:
             classes.add(positive)
 
 
-def _meaning(label: Label) -> Any:
+def meaning(label: Label) -> Any:
     if not isinstance(label, str):
         return label
     text = spelling(label)

@@ -11,20 +11,27 @@ import msgspec
 from river import base
 
 from streamsample.core.labels import Label, list_labels, unknown_label
+from streamsample.core.positive import PositiveInDoubt, are_customary, check_customary
+from streamsample.online.labelling import Labelling, teach
 from streamsample.online.models import dry_run, final_step, has_an_opinion, is_bare_tree, layers
 from streamsample.online.stacked import Stacked
-from streamsample.online.thresholded import PositiveInDoubt, Thresholded
+from streamsample.online.thresholded import Thresholded
 from streamsample.online.wrapper import find_sampler, trainer_in, updates_by
 from streamsample.service import migrations
+from streamsample.service.audit import is_drawn
 from streamsample.service.classes import classes_of
 from streamsample.service.errors import BadEvent, BadLabel
 from streamsample.service.events import Event, is_blank
+from streamsample.service.fair_sample import FairSample
+from streamsample.service.fairness import ONLY_FLAGGED
 from streamsample.service.features.checks import FeatureChecks
 from streamsample.service.features.names import MAX_FEATURES
 from streamsample.service.features.types import Declared
+from streamsample.service.first_score import FirstScore, packed, unpacked
 from streamsample.service.join import Join
 from streamsample.service.join.ids import EARLY_LABEL, Entry, key_of
 from streamsample.service.join.state import Due
+from streamsample.service.join.tables import Queue
 from streamsample.service.quality import Monitor, Quality
 from streamsample.service.records import Correction, Counters, DeadLetter, Score
 from streamsample.service.refits import BLOCK, Refits
@@ -44,6 +51,8 @@ class Settings:
     classes: Iterable[Label] | None = None
     features: Declared | None = None
     max_features: int = MAX_FEATURES
+    positive: Label = None
+    audit_rate: float | None = None
 
 
 @dataclass(frozen=True)
@@ -94,14 +103,19 @@ class Learner:
         self._n_rejected = counts.get("rejected", 0)
         self._n_skipped = counts.get("skipped", 0)
         self._n_failed_fits = counts.get("failed_fits", 0)
+        self._n_audited = counts.get("audited", 0)
+        self._named_positive = settings.positive
+        self._audit_rate = settings.audit_rate
         self._failures: Counter[Label] = Counter()  # in a row; a sampler may hide some classes'
-        self._monitor = Monitor(saved.get("quality", {}))
+        self._monitor = Monitor(saved.get("quality", {}), settings.audit_rate)
         self.refits = Refits.of(model)
         self.is_held_up = False  # an event is due, but a fit must end before it is learned
-        self._expected = range(0)  # the places in the join that `refits` has been shown
+        self._expected: dict[str, range] = {}  # the places in a queue that `refits` has been shown
         self._stack = next((layer for layer in layers(model) if isinstance(layer, Stacked)), None)
 
-        self.classes = classes_of(model, settings.classes, saved.get("classes", ()))
+        self.classes = classes_of(
+            model, settings.classes, saved.get("classes", ()), settings.positive
+        )
         seen = self.sampler.seen if self.sampler else ()
         self._learned_classes = set(saved.get("learned_classes", seen))
         self.is_ready = saved.get("is_ready", False) or len(self._learned_classes) > 1
@@ -123,6 +137,8 @@ class Learner:
             settings.join, default, self.classes.known, database, join, counts
         )
         self.prior = self.join.prior
+        self.sample = FairSample(self.join, self.sampler, saved.get("sample", {}))
+        self.fairness = self.sample.fairness
 
     def use(self, scorer: Any) -> None:
         self._scorer = scorer
@@ -130,6 +146,15 @@ class Learner:
         final = final_step(scorer)
         self._calibrates = calibrates(scorer)
         self._thresholded = final if isinstance(final, Thresholded) else None
+
+    @property
+    def positive(self) -> Label:
+        """The class whose decisions are alerts, or None if it needs to be named."""
+        if self._thresholded:
+            return self._thresholded.positive_class
+        if self._named_positive is not None:
+            return self._named_positive
+        return 1 if are_customary(self.classes.known) else None
 
     def process(self, event: Event | BadEvent, scored: bool) -> Outcome:
         """Take a message. Nothing changes until every check has passed."""
@@ -160,6 +185,14 @@ class Learner:
             self.join.check_time(event.time)
         known = self.join.find(key, for_label=y is not None)
         outcome = Outcome(self._is_event(event.x, y, known), y is not None)
+        if (
+            known
+            and y is None
+            and (first := unpacked(self.join.first_score(known)).score(event.id))
+        ):
+            self.join.add(key, known, b"", None, None, event.rate, event.time)
+            outcome.score = first if scored else None
+            return outcome
         body = None
         if outcome.took_event:
             x, to_learn = self.features.check(event.x, True)
@@ -168,15 +201,21 @@ class Learner:
             self._labels_come_apart = True
         else:
             y = self.classes.add(y)
-        if body and scored:
-            outcome.score = self._score(x, event.id, event.rate)
+        score = None
+        if body and (scored or self._audit_rate):
+            score = self._score(x, event.id, event.rate)
+            self.draw_for_audit(score, event.id)
+            outcome.score = score if scored else None
         elif body and self._stack:  # a replica publishes much the same, and the stack must know
             self._ask(x)
 
         if body and y is not None and event.rate > 1.0:  # an over-sampling relay means its repeats
-            self._learn(to_learn, y, event.rate, outcome.score)
+            self._learn(to_learn, y, event.rate, score)
             return outcome
-        published = self._published(outcome.score) if body else None
+        published = None
+        if body:
+            of_stack = self._stack.take_published() if self._stack else ()
+            published = packed(score, self._audit_rate, of_stack)
         if change := self.join.add(key, known, body, published, y, event.rate, event.time):
             outcome.correction = Correction(event.id, change.old, y, change.in_time)
         if not body and known is None:
@@ -184,14 +223,21 @@ class Learner:
         outcome.failures = self.learn_due()
         return outcome
 
-    def _published(self, score: Score | None) -> bytes | None:
-        """What waits with an event: its score, and the forecasts of a stack's models."""
-        said: tuple[Any, ...] = (None, None)
-        if score and score.ready:
-            said = (score.decision, score.probabilities)
-        elif not self._stack:
-            return None
-        return pickle.dumps(said + self._stack.take_published() if self._stack else said, PROTOCOL)
+    def start_audit(self, audit_rate: float | None, positive: Label) -> None:
+        """From the next event on. A backtest does so after its warm-up."""
+        self._audit_rate = audit_rate
+        self._named_positive = positive
+        self._monitor = Monitor({}, audit_rate)
+
+    def is_alert(self, score: Score) -> bool:
+        return bool(score.ready and score.decision == self.positive)
+
+    def draw_for_audit(self, score: Score, id: Any) -> None:
+        if self._audit_rate:
+            if self.positive is None:
+                check_customary(self.classes.known)
+            score.audit = not self.is_alert(score) and is_drawn(key_of(id), self._audit_rate)
+            self._n_audited += score.audit
 
     def _is_event(self, fields: Any, y: Label, known: Entry | None) -> bool:
         """Whether a message's other fields are features. With a label, they may be mere details."""
@@ -234,23 +280,24 @@ class Learner:
         failures = []
         refits = self.refits
         self.is_held_up = False
-        while due := self.join.next_due():
+        while turn := self.sample.next_turn(self.positive):
             if refits:
-                if refits.awaited():  # the join will offer the event again
+                if refits.awaited():  # the event will be offered again
                     self.is_held_up = True
                     break
-                if due.seq not in self._expected:
-                    self._expect_from(due.seq, refits)
-            failure = self._learn_waiting(due)
-            self.join.release(due, was_learned=failure is None)
+                self._expect_from(turn.queue, turn.due.seq, refits)
+            failure = self._learn_waiting(turn.due, turn.first)
+            self.sample.release(turn, was_refused=failure is not None)
             if failure:
                 failures.append(failure)
         return failures
 
-    def _expect_from(self, seq: int, refits: Refits) -> None:
-        queue = self.join.tables.queue
-        self._expected = range(seq, min(seq + BLOCK // 4, queue.end))
-        bodies = (row.body for row in map(queue.get, self._expected) if row and row.body)
+    def _expect_from(self, queue: Queue, seq: int, refits: Refits) -> None:
+        if seq in self._expected.get(queue.name, ()):
+            return
+        places = range(seq, min(seq + BLOCK // 4, queue.end))
+        self._expected = {queue.name: places}
+        bodies = (row.body for row in map(queue.get, places) if row and row.body)
         refits.expect([pickle.loads(body)[1] for body in bodies], "learning")
 
     def expect(self, events: Iterable[Any]) -> None:
@@ -259,17 +306,19 @@ class Learner:
             coming = [e.x for e in events if isinstance(e, Event) and type(e.x) is dict and e.x]
             self.refits.expect(list(map(self.features.preview, coming)), "scoring")
 
-    def _learn_waiting(self, due: Due) -> Failure | None:
+    def _learn_waiting(self, due: Due, first: FirstScore) -> Failure | None:
+        """A score meets its label only now. To do so at once would favour the quick class."""
         row, y = due.row, due.y
         assert row.body is not None
         id, x = pickle.loads(row.body)
-        # A score meets its label only now, since to do so when that comes favours the quick class.
-        decision, probabilities, *of_stack = pickle.loads(row.score) if row.score else (None, None)
-        score = None if probabilities is None else Score(id, decision, probabilities)
         if self._stack:
-            self._stack.hand_back(*of_stack)
+            self._stack.hand_back(*first.of_stack)
+        # The model counts an alert as a part of an event, so its memory spans enough audited ones.
+        audit_rate = first.audit_rate or 1.0
+        worth = 1.0 if first.audit else audit_rate
+        labelling = Labelling(self.join.lag(), worth)
         try:
-            self._learn(x, y, row.rate, score)
+            self._learn(x, y, row.rate, first.score(id), labelling, worth / audit_rate)
         except BadEvent as error:
             log.warning("Rejected id %.200s when its turn came: %s", id, error)
             self._n_rejected += 1
@@ -310,12 +359,22 @@ class Learner:
         except DATA_ERRORS as error:
             _blame_event(error)
 
-    def _learn(self, x: Any, y: Label, rate: float, score: Score | None) -> None:
+    def _learn(
+        self,
+        x: Any,
+        y: Label,
+        rate: float,
+        score: Score | None,
+        labelling: Labelling | None = None,
+        stands_for: float = 1.0,
+    ) -> None:
         if not self.is_ready:
             self._ask_if_ready(x)
         try:
             if rate != 1.0 and self._calibrates:
-                self._scorer.learn_one(x, y, rate=rate)
+                teach(self._scorer.learn_one, x, y, labelling, rate=rate)
+            elif labelling:
+                teach(self._scorer.learn_one, x, y, labelling)
             else:
                 self._scorer.learn_one(x, y)
         except DATA_ERRORS as error:
@@ -324,7 +383,7 @@ class Learner:
         if self.refits:
             self._n_failed_fits += self.refits.tend()
         if score and score.ready:
-            self._monitor.pair(score.decision, score.probabilities, y, 1.0 / rate)
+            self._monitor.pair(score.decision, score.probabilities, y, stands_for / rate)
         if not self.is_ready:
             self._learned_classes.add(y)
             self.is_ready = len(self._learned_classes) > 1
@@ -342,6 +401,9 @@ class Learner:
             rejected=self._n_rejected,
             skipped=self._n_skipped,
             failed_fits=self._n_failed_fits,
+            audited=self._n_audited,
+            withheld=self.sample.n_withheld,
+            quarantined=self.sample.n_quarantined,
             clipped=self.features.n_clipped,
             incomplete=self.features.names.n_incomplete,
             new_features=self.features.names.n_new,
@@ -358,22 +420,31 @@ class Learner:
 
     def quality(self, positive: Label) -> Quality:
         known = self.classes.known
+        if positive is None:
+            positive = self.positive
+        elif (positive := self.classes.find(positive)) not in known:
+            raise unknown_label(positive, known, "the model's classes")
+        return self.qualities([known.get(positive, positive)])[0]
+
+    def qualities(self, classes: Iterable[Label]) -> list[Quality]:
         monitor = self._monitor.up_to_date()
-        if positive is not None:
-            if (positive := self.classes.find(positive)) not in known:
-                raise unknown_label(positive, known, "the model's classes")
-        elif self._thresholded and self._thresholded.positive_class is not None:
-            positive = self._thresholded.positive_class
-        else:
-            positive = monitor.rare_class(known, self.prior.default)
-        positive = known.get(positive, positive)
-        return monitor.report(positive, self.prior.factors.get(positive, 1.0))
+        reports = (monitor.report(y, self.prior.factors.get(y, 1.0)) for y in classes)
+        return list(map(self._still_known, reports) if self.fairness.cause else reports)
+
+    def _still_known(self, report: Quality) -> Quality:
+        """While the labels are unfair."""
+        y, cause = report.positive, self.fairness.cause
+        precision = self.sample.precision if cause == ONLY_FLAGGED and y == self.positive else None
+        return Quality(y, report.alert_rate, precision, None, None, None, None, 0, cause)
 
     def state(self) -> State:
         return {
             "models": dumps((self.model, self._scorer)),
             "counters": asdict(self.counters),
             "quality": self._monitor.state(),
+            "sample": self.sample.state(),
+            "positive": self._named_positive,
+            "audit_rate": self._audit_rate,
             "classes": list(self.classes.known),
             "learned_classes": list(self._learned_classes),
             "is_ready": self.is_ready,

@@ -46,7 +46,8 @@ class Result:
     counters
         The `Counters`, which include earlier runs on the same checkpoint.
     quality
-        The `Quality` of the recent scores, if the run made any.
+        The `Quality` of the recent scores, if the run made any. It also says if the labels are
+        `unfair`.
     stopped
         True if a signal or `stop` has ended the run before its source did.
     """
@@ -79,6 +80,8 @@ def run(
     classes: Iterable[Label] | None = None,
     features: Declared | None = None,
     max_features: int = MAX_FEATURES,
+    positive: Label = None,
+    audit_rate: float | None = None,
     checkpoint: FilePath | None = None,
     checkpoint_every: int = 100_000,
     scores: SinkLike | None = None,
@@ -111,6 +114,12 @@ def run(
         with limits. Any other feature gets the type that first reaches ten values.
     max_features
         The most feature names that the model may meet. One event may have half as many.
+    positive
+        The class that `quality` is for, and whose decisions are alerts. By default, the one that
+        `Thresholded` flags, or 1 if the labels are 0 and 1, -1 and 1, or booleans.
+    audit_rate
+        If only reviewed events get labels: mark this share of the unflagged events for review too.
+        Of the events with an id, only alerts and these are then learned, with their weights.
     checkpoint
         The file to save to. If it exists, the run goes on from it, so it must be trusted.
     checkpoint_every
@@ -135,34 +144,36 @@ def run(
     (2, 1)
     """
     check_number(checkpoint_every, "checkpoint_every", whole=True)
-    if id is None and (join, time, corrections) != (None, None, None):
-        raise ValueError("join, time and corrections are for late labels, and need id to be given")
+    if id is None and (join, time, corrections, audit_rate) != (None,) * 4:
+        raise ValueError(
+            "audit_rate, join, time and corrections are for late labels, and need id to be given"
+        )
     if time is not None and not isinstance(model, SharedModel) and not (join and join.is_timed):
         log.warning("time is ignored, as the join's max_age is a number of events; see Join")
     events = EventReader(label, id, time, parse, needs_labels=id is None and scores is None)
     with ExitStack() as stack:
         is_own = not isinstance(model, SharedModel)
         shared = model
+        options: dict[str, Any] = {
+            "checkpoint": checkpoint,
+            "join": join,
+            "classes": classes,
+            "features": features,
+            "max_features": None if max_features == MAX_FEATURES else max_features,
+            "positive": positive,
+            "audit_rate": audit_rate,
+        }
+        given = {name: value for name, value in options.items() if value is not None}
         if is_own:
-            shared = SharedModel(
-                model,
-                checkpoint,
-                join=join,
-                classes=classes,
-                features=features,
-                max_features=max_features,
-            )
+            shared = SharedModel(model, **given)
             stack.callback(shared.close, save=False)
-        elif (join, classes, features, checkpoint, max_features) != (*[None] * 4, MAX_FEATURES):
-            raise ValueError(
-                "give join, classes, features, max_features and checkpoint to the SharedModel, "
-                "not to run"
-            )
+        elif given:
+            raise ValueError(f"give {' and '.join(given)} to the SharedModel, not to run")
         is_throwaway = is_own and checkpoint is None
         with shared.locked() as learner:
             needs_lock = not is_own or learner.refits is not None
             process = shared.process if needs_lock else learner.process
-            if is_throwaway and scores is None:
+            if is_throwaway and scores is None and audit_rate is None:
                 learner.use(model)  # uncalibrated, as nobody will ever ask it for a score
         stopper = stack.enter_context(Stop(stop))
         reader = as_source(source, events, stopper, shared.has_checkpoint)
@@ -353,7 +364,9 @@ class Loop:
             self._commit()
 
     def _warn(self) -> None:
-        counters = self._shared.counters
+        with self._shared.locked() as learner:
+            counters = learner.counters
+            learner.fairness.warn()
         if self._has_begun and not self._progress.field.has_given_a_label:
             log.warning("No label has come. Are the labels in field %r?", self._events.label)
         if n_late := self._n_overtaken():

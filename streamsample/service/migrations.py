@@ -155,19 +155,19 @@ class InheritedJoin(JoinState):
     def next_due(self) -> Due | None:
         aside = self.tables.inherited
         if self._owes_one and (row := aside.get(aside.first)):
-            return Due(-1, row, self._label(row.code))
+            return Due(-1, row, self.label_of(row.code))
         while (due := super().next_due()) and due.seq < self._until:
             aside.append(due.row)
-            super().release(due, was_learned=False)
+            super().release(due, was_refused=True)
             self.counts.waiting += 1
         return due
 
-    def release(self, due: Due, was_learned: bool) -> None:
+    def release(self, due: Due, was_refused: bool) -> None:
         self._owes_one = due.seq % INHERITED_EVERY == 0
         if due.seq >= 0:
-            super().release(due, was_learned)
+            super().release(due, was_refused)
             return
-        if was_learned:
-            self._count_learned(due)
+        if not was_refused:
+            self._count_outcome(due)
         self.tables.inherited.remove(self.tables.inherited.first)
         self.counts.waiting -= 1

@@ -7,6 +7,7 @@ from typing import Any
 
 from streamsample._utils.extras import require
 from streamsample.core.labels import Label
+from streamsample.service.fairness import REMEDIES
 from streamsample.service.records import spell
 from streamsample.service.shared import SharedModel
 
@@ -26,10 +27,13 @@ COUNTERS = {
     "incomplete": "Events that lacked a usual feature.",
     "new_features": "Features that the first events did not have.",
     "failed_fits": "Fits of a Refitted model that raised an error.",
+    "audited": "Scores that were marked for the audit sample.",
+    "withheld": "Events with a label that were not learned, so as to keep the sample fair.",
 }
 IN_THE_JOIN = {
     "waiting": "Events and labels in the join.",
     "held": "Events in the join that have their label, and wait for their turn.",
+    "quarantined": "Events that wait until it is clear whether the labels are fair.",
 }
 QUALITY = {
     "alert_rate": "The share of the recent decisions that name the class.",
@@ -80,7 +84,8 @@ class PrometheusCollector:
         with shared.locked() as learner:
             totals = learner.totals()
             names = _names(learner.classes.known)
-            quality = learner.quality(None)
+            qualities = learner.qualities(names if learner.positive is None else [learner.positive])
+            unfair = learner.fairness.cause
         counters = asdict(totals.counters)
         at_start = asdict(shared.at_start.counters)
         for name, meaning in COUNTERS.items():
@@ -95,9 +100,11 @@ class PrometheusCollector:
             counts = {(text,): now[y] - before[y] for y, text in names.items()} if now else {}
             yield self._counter(name, meaning, ["class"], counts)
 
-        positive = (names.get(quality.positive, ""),)
         for name, meaning in QUALITY.items():
-            yield self._gauge(name, meaning, ["class"], {positive: getattr(quality, name)})
+            figures = {(names.get(q.positive, ""),): getattr(q, name) for q in qualities}
+            yield self._gauge(name, meaning, ["class"], figures)
+        causes = {(cause,): cause == unfair for cause in REMEDIES}
+        yield self._gauge("unfair_labels", "1 while the model does not learn.", ["cause"], causes)
 
         lag = {(topic, str(number)): count for (topic, number), count in shared.lag.items()}
         yield self._gauge("lag", "Kafka's offsets not read yet.", ["topic", "partition"], lag)

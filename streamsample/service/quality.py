@@ -1,7 +1,7 @@
 """How good the recently published scores have been."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from heapq import nlargest
 from itertools import repeat
@@ -13,7 +13,7 @@ from streamsample.core.labels import Label
 MEMORY = 200  # events of the second commonest class
 LONGEST = 1_000_000  # events, for when there is hardly any of that class
 BLOCK = 128  # events that are summed at once, and then fade
-HEAD_START = 20  # events, so that a first label of the rare class does not make it the common one
+AUDITED = 50  # of that class, if all were audited; the recall's standard error is then about 0.04
 
 Pair = tuple[Label, dict[Label, float], Label, float]
 """A decision, its probabilities, the label and the weight."""
@@ -25,14 +25,14 @@ _SUMS = ("published", "true", "decided", "right", "predicted", "loss")
 class Quality:
     """The recent scores, against the labels that their events were learned with.
 
-    They reach back over about 200 rare events, and leave out scores that were not ready. The
-    precision and the true rate allow for labels that are expected after the join's wait. A figure
-    is None while there is nothing to work it out from.
+    They reach back over about 200 rare events, or 50 divided by the `audit_rate` if that is more,
+    and leave out scores that were not ready. The precision and the true rate allow for labels that
+    are expected after the join's wait. A figure is None while it cannot be known.
 
     Attributes
     ----------
     positive
-        The class that the figures are for.
+        The class that the figures are for. None if the labels need it to be named, and it is not.
     alert_rate
         The share of the decisions that name it. This needs no labels, so it is up to date.
     precision, recall
@@ -43,6 +43,8 @@ class Quality:
         The class's mean probability, and its share of the same events. They should be close.
     labelled
         About how many events are behind the figures that need labels.
+    unfair
+        None, or why the labels are not a fair sample. The model does not learn meanwhile.
     """
 
     positive: Label
@@ -53,17 +55,23 @@ class Quality:
     mean_prediction: float | None
     true_rate: float | None
     labelled: int
+    unfair: str | None = None
 
     def __str__(self) -> str:
-        values = {field.name: getattr(self, field.name) for field in fields(self)[1:-1]}
+        values = {field.name: getattr(self, field.name) for field in fields(self)[1:-2]}
         figures = [f"{n.replace('_', ' ')} {v:.3g}" for n, v in values.items() if v is not None]
+        if self.unfair:
+            figures.append(f"recall unknown, as {self.unfair}")
+        if self.positive is None:
+            return ", ".join([*figures, "no class is named in positive"])
         return f"class {self.positive!r}: {', '.join(figures)}" if figures else "no scores"
 
 
 class Monitor:
     """Sums by class, which fade. An event has the weight of those that it stands for."""
 
-    def __init__(self, state: Mapping[str, Any]) -> None:
+    def __init__(self, state: Mapping[str, Any], audit_rate: float | None = None) -> None:
+        self._memory = max(MEMORY, AUDITED / (audit_rate or 1.0))
         self._sums = {name: defaultdict(float, state.get(name, {})) for name in _SUMS}
         self._published = self._sums["published"]  # decisions, with or without a label
         self._true = self._sums["true"]
@@ -82,7 +90,7 @@ class Monitor:
         self._decisions.append((decision, weight))
         if len(self._decisions) == BLOCK:
             self._sum_decisions()
-            _fade(self._published)
+            _fade(MEMORY, self._published)
 
     def pair(
         self, decision: Label, probabilities: dict[Label, float], y: Label, weight: float
@@ -90,10 +98,11 @@ class Monitor:
         self._pairs.append((decision, probabilities.copy(), y, weight))
         if len(self._pairs) == BLOCK:
             self._sum_pairs()
-            _fade(self._true, self._decided, self._right, self._predicted, self._loss)
+            sums = (self._true, self._decided, self._right, self._predicted, self._loss)
+            _fade(self._memory, *sums)
 
     def up_to_date(self) -> Monitor:
-        """A copy in which all is summed, for `rare_class` and `report`."""
+        """A copy in which all is summed, for `report`."""
         copy = Monitor(self.state())
         copy._sum_decisions()
         copy._sum_pairs()
@@ -125,17 +134,13 @@ class Monitor:
         for label in set().union(*probabilities):
             self._predicted[label] += sumprod(weights, [p.get(label, 0.0) for p in probabilities])
 
-    def rare_class(self, classes: Iterable[Label], default: Label) -> Label:
-        """The second commonest. Until the labels show otherwise, the default or 0 is common."""
-        common = 0 if default is None else default
-        sizes = {y: self._true.get(y, 0.0) + HEAD_START * (y == common) for y in classes}
-        by_size = nlargest(2, sizes, key=sizes.__getitem__)
-        return by_size[1] if len(by_size) > 1 else None
-
     def report(self, positive: Label, late_factor: float) -> Quality:
         """`late_factor` is the class's true events for each whose label comes in time."""
         n_labelled = sum(self._true.values())
         n_predicted = n_labelled if self._predicted else 0.0
+        log_loss = sum(self._loss.values()) / n_predicted if n_predicted else None
+        if positive is None:
+            return Quality(None, None, None, None, log_loss, None, None, round(n_labelled))
         true = self._true.get(positive, 0.0)
         right = self._right.get(positive, 0.0)
         return Quality(
@@ -143,17 +148,17 @@ class Monitor:
             alert_rate=_share(self._published.get(positive, 0.0), sum(self._published.values())),
             precision=_share(late_factor * right, self._decided.get(positive, 0.0)),
             recall=_share(right, true),
-            log_loss=sum(self._loss.values()) / n_predicted if n_predicted else None,
+            log_loss=log_loss,
             mean_prediction=_share(self._predicted.get(positive, 0.0), n_predicted),
             true_rate=_share(late_factor * true, n_labelled),
             labelled=round(n_labelled),
         )
 
 
-def _fade(counts: dict[Label, float], *others: dict[Label, float]) -> None:
+def _fade(memory: float, counts: dict[Label, float], *others: dict[Label, float]) -> None:
     """The second commonest class sets the pace, as a stray label is rarer than the rare class."""
     second = nlargest(2, [*counts.values(), 0.0])[1]
-    excess = max(second / MEMORY, sum(counts.values()) / LONGEST)
+    excess = max(second / MEMORY, sum(counts.values()) / LONGEST) * MEMORY / memory
     if excess > 1.0:
         for by_class in (counts, *others):
             for label in by_class:

@@ -33,6 +33,9 @@ class Score:
         By class, calibrated to the real stream. Empty if the model has none to give.
     ready
         False until the model has learned two classes. Its probabilities mean nothing before that.
+    audit
+        True if the event is not flagged, but is to be reviewed as part of the audit sample. None,
+        and not written to JSON, if the service has no `audit_rate`.
 
     Examples
     --------
@@ -44,16 +47,18 @@ class Score:
     decision: Label
     probabilities: dict[Label, float]
     ready: bool = True
+    audit: bool | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The score as it is written to JSON, where a key must be text."""
         probabilities = {spell(label): float(p) for label, p in self.probabilities.items()}
-        return {
+        fields = {
             "id": self.id,
             "decision": self.decision,
             "ready": self.ready,
             "probabilities": probabilities,
         }
+        return fields if self.audit is None else fields | {"audit": self.audit}
 
 
 @dataclass(slots=True)
@@ -123,7 +128,7 @@ class Counters:
     learned
         Labelled events given to the model, whether or not its sampler then kept them.
     scored
-        Predictions made.
+        Predictions made. A repeated event gets its first score again, and does not count here.
     rejected
         Bad events.
     skipped
@@ -135,7 +140,7 @@ class Counters:
     repeated
         Events and labels that were ignored because the same had come before.
     defaulted
-        Events that got the default label. They count as learned too.
+        Events that got the default label. They count as learned too, unless withheld.
     expired_events, expired_labels
         Those that reached `max_age` alone and were dropped.
     late_labels
@@ -152,6 +157,13 @@ class Counters:
         Features that first came after those 20 events.
     failed_fits
         Fits of a `Refitted` model that raised an error, and left the last one in place.
+    audited
+        Scores that were marked for the audit sample.
+    withheld
+        Events that had a label, or the default, but were not learned: the labels were not a fair
+        sample, or there is an audit and they were not reviewed.
+    quarantined
+        Events whose turn has come, and that wait until it is clear whether the labels are fair.
     """
 
     learned: int = 0
@@ -171,6 +183,9 @@ class Counters:
     new_features: int = 0
     skipped: int = 0
     failed_fits: int = 0
+    audited: int = 0
+    withheld: int = 0
+    quarantined: int = 0
 
     def __str__(self) -> str:
         counts = [f"{n:,} {name.replace('_', ' ')}" for name, n in asdict(self).items() if n]

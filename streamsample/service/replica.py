@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from streamsample.service.store.checkpoint import FilePath
 log = logging.getLogger(__package__)
 
 TICK = 0.05  # seconds: more than a step of the clock that files get their times from
+REMEMBERED = 10_000  # ids
 
 
 class Replica:
@@ -59,15 +61,31 @@ class Replica:
         self._path = Path(checkpoint).absolute()
         self._check_every = check_every
         self._checking = threading.Lock()
+        self._deciding = threading.Lock()
+        self._scores: OrderedDict[str, Score] = OrderedDict()
         self._checked_at = monotonic()
         self._version = _version(self._path)  # first, so that a save during the load is noticed
         self._model = load(self._path)
 
     def predict(self, x: Mapping[Any, Any] | str, id: Any = None) -> Score:
-        """Score an event, or raise `BadEvent`. The `id` only names the score."""
+        """Score an event, or raise `BadEvent`. One of its last 10,000 ids gets the same score."""
         self._keep_up()
+        if id is None:
+            return self._model.predict(x)
+        with self._deciding:
+            name = str(id)
+            if name not in self._scores:
+                self._scores[name] = self._score(x, id)
+                if len(self._scores) > REMEMBERED:
+                    self._scores.popitem(last=False)
+            score = self._scores[name]
+        return replace(score, id=id, probabilities=score.probabilities.copy())
+
+    def _score(self, x: Mapping[Any, Any] | str, id: Any) -> Score:
         score = self._model.predict(x)
-        return score if id is None else replace(score, id=id)
+        with self._model.locked() as learner:
+            learner.draw_for_audit(score, id)
+        return score
 
     @property
     def learned(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 from river import base
 
 from streamsample.core.labels import Label
-from streamsample.online.goals import GOALS
+from streamsample.online.goals import GOALS, OF_A_BUDGET
 from streamsample.online.models import check_classifier, dry_run, layers, relabels
 from streamsample.online.refitted import Refitted
 from streamsample.online.stacked import Stacked
@@ -25,10 +25,10 @@ from streamsample.service.store.checkpoint import Checkpoint, FilePath, dumps
 
 log = logging.getLogger(__package__)
 
-OF_THE_OLD_MODEL = ("features", "learned_classes", "is_ready", "quality")
+OF_THE_OLD_MODEL = ("features", "learned_classes", "is_ready", "quality", "positive")
 TRIED = 100  # waiting events
 
-_MAY_CHANGE = "|".join([*TARGETS, *GOALS, "positive", "every"])
+_MAY_CHANGE = "|".join([*TARGETS, *GOALS, *OF_A_BUDGET, "positive", "every"])
 _TARGET_OR_ADDRESS = re.compile(rf"^ *({_MAY_CHANGE})=.*$| at 0x\w+", re.MULTILINE)
 
 
@@ -41,7 +41,7 @@ def go_on_with(model: Any, given: Any, description: str | None, path: FilePath) 
     if _are_built_alike(model, given):
         _retarget(model, given)
         description = description or wanted
-    if wanted != description and wanted != describe(model):
+    if wanted.split() not in ((description or "").split(), describe(model).split()):
         log.warning(
             "%s holds another model than the one given, and goes on with its own; "
             "replace_model puts in a new one",

@@ -30,8 +30,9 @@ def predictor(model: Any) -> Callable[[Any], Prediction]:
     """A function for the decision and the probabilities of a model from `calibrated`."""
     if not calibrates(model):
         return partial(_predict_plainly, model, has_probabilities(model))
-    predict = final_step(model).predict_both_one
-    return predict if final_step(model) is model else lambda x: predict(into_final_step(model, x))
+    final = final_step(model)
+    predict = final.predict_both_one
+    return predict if final is model else lambda x: predict(into_final_step(model, final, x))
 
 
 def _predict_plainly(model: Any, with_probabilities: bool, x: Any) -> Prediction:

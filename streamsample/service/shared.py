@@ -15,8 +15,10 @@ from streamsample._utils.checks import check_number
 from streamsample.core.labels import Label
 from streamsample.online.models import check_classifier
 from streamsample.service import migrations
+from streamsample.service.audit import check_audit_rate
 from streamsample.service.errors import BadEvent, CheckpointError
 from streamsample.service.events import Event, are_features, own_features
+from streamsample.service.fairness import Fairness
 from streamsample.service.features.names import MAX_FEATURES
 from streamsample.service.features.types import Declared
 from streamsample.service.io.base import Lag
@@ -65,6 +67,12 @@ class SharedModel:
         with limits. Any other feature gets the type that first reaches ten values.
     max_features
         The most feature names that the model may meet. One event may have half as many.
+    positive
+        The class that `quality` is for, and whose decisions are alerts. By default, the one that
+        `Thresholded` flags, or 1 if the labels are 0 and 1, -1 and 1, or booleans.
+    audit_rate
+        If only reviewed events get labels: mark this share of the unflagged events for review too.
+        Of the events with an id, only alerts and these are then learned, with their weights.
 
     Examples
     --------
@@ -90,10 +98,14 @@ class SharedModel:
         classes: Iterable[Label] | None = None,
         features: Declared | None = None,
         max_features: int = MAX_FEATURES,
+        positive: Label = None,
+        audit_rate: float | None = None,
     ) -> None:
         check_classifier(model, "model")
         check_number(max_features, "max_features", at_least=2, whole=True)
-        settings = Settings(join or Join(), classes, features, max_features)
+        if audit_rate is not None:
+            check_audit_rate(audit_rate)
+        settings = Settings(join or Join(), classes, features, max_features, positive, audit_rate)
         if checkpoint is None:
             self._start(model, calibrated(model), settings, Database(), {})
             return
@@ -133,7 +145,7 @@ class SharedModel:
         self.lag: Lag = {}  # of the source that a loop reads
 
     def predict(self, x: Mapping[Any, Any] | str, id: Any = None) -> Score:
-        """Score an event. Under an `id`, it waits in the join, to be learned with its label."""
+        """Score an event. Under an `id`, it waits for its label, and a retry gets this score."""
         score = self._call(_event(x, None, id), scored=True).score
         assert score
         return score
@@ -171,7 +183,7 @@ class SharedModel:
             return learner.counters
 
     def quality(self, positive: Label = None) -> Quality:
-        """The `Quality` of the recent scores, by default for the flagged or the rare class."""
+        """The `Quality` of the recent scores, by default for the class that is flagged."""
         with self.locked() as learner:
             return learner.quality(positive)
 
@@ -253,6 +265,8 @@ class SharedModel:
     def catch_up(self, is_final: bool) -> Sequence[Failure]:
         with self.locked() as learner:
             learner.join.catch_up(is_final)
+            if is_final:
+                learner.sample.expect_no_more_labels()
             return self._learn_due()
 
     def commit(self, progress: State | None = None) -> None:
@@ -332,10 +346,15 @@ def load(checkpoint: FilePath) -> SharedModel:
     saved = read_state(checkpoint)
     model, scorer = read_models(checkpoint, saved)
     state = migrations.upgraded(saved)
-    settings = Settings(Join(), max_features=state["max_features"])
+    kept = {
+        name: state[name] for name in ("max_features", "positive", "audit_rate") if name in state
+    }
+    settings = Settings(Join(), **kept)
     shared = SharedModel.__new__(SharedModel)
     shared._start(model, calibrated(scorer), settings, Database(), state | {"join": {}})
     prior = state["join"].get("prior", {})
     shared._learner.prior = LatePrior(prior.get("default"), 1, prior)
+    fairness = state.get("sample", {}).get("fairness", {})
+    shared._learner.fairness = Fairness(fairness.get("default"), fairness)
     shared.saved_at = os.path.getmtime(checkpoint)
     return shared

@@ -111,7 +111,7 @@ def test_no_label_is_learned_before_it_came(timing):
 
 def test_an_event_without_a_label_or_a_default_counts_only_as_flagged_or_not():
     rows = [{**x, "y": y if i % 3 else None} for i, (x, y) in enumerate(blobs(0, 3_000))]
-    model = ss.Thresholded(LR(), alert_rate=0.1)
+    model = ss.Thresholded(LR(), alert_rate=0.1, horizon=1)
     table = compare({"m": model}, rows, join=Join(10))
     assert table["m"]["flagged"] == pytest.approx(0.1, rel=0.1)
     assert table["m"]["updates"] == pytest.approx(2_000, abs=10)
@@ -129,7 +129,7 @@ def test_a_frame_without_times_is_played_directly_and_nan_is_a_missing_feature()
 
 
 def test_played_directly_a_thresholded_model_is_judged_by_its_own_decisions():
-    model = preprocessing.StandardScaler() | ss.Thresholded(LR(), alert_rate=0.2)
+    model = preprocessing.StandardScaler() | ss.Thresholded(LR(), alert_rate=0.2, horizon=1)
     assert compare({"m": model}, blobs(0, 2_000))["m"]["flagged"] == pytest.approx(0.2, rel=0.05)
 
 

@@ -8,7 +8,7 @@ from river import base, checks, linear_model, naive_bayes, preprocessing, tree
 
 import streamsample as ss
 from streamsample.evaluate import compare
-from streamsample.online import blend
+from streamsample.online import published
 from streamsample.service import Join, SharedModel
 from tests.estimators import Centroids
 from tests.streams import EVEN, binary, blobs, train
@@ -65,7 +65,7 @@ def test_it_trusts_what_did_well_when_it_was_published(timing, best):
 @pytest.mark.slow
 @pytest.mark.parametrize("scored", [True, False])
 def test_a_service_keeps_the_forecasts_in_its_join_and_not_in_the_model(scored, monkeypatch):
-    monkeypatch.setattr(blend, "REMEMBERED", 0)
+    monkeypatch.setattr(published, "REMEMBERED", 0)
     model = ss.Thresholded(ss.Stacked(storm_parts()), alert_rate=0.1)
     messages = [{"id": i, **x} for i, (x, _) in enumerate(storms())]
     labels = [{"id": i, "y": y} for i, (_, y) in enumerate(storms())]
@@ -75,15 +75,15 @@ def test_a_service_keeps_the_forecasts_in_its_join_and_not_in_the_model(scored, 
 
 
 def test_equal_events_get_their_own_forecasts_in_turn():
-    published = blend.Published()
+    waiting = published.Published()
     for number in range(4):
-        published.keep({"a": number % 2, "b": "x"}, {0: (number,)})
-    taken = [published.take({"b": "x", "a": a}) for a in (1, 0, 0, 1, 1)]
-    assert taken == [{0: (1,)}, {0: (0,)}, {0: (2,)}, {0: (3,)}, None]
+        waiting.keep({"a": number % 2, "b": "x"}, [{0: number}])
+    taken = [waiting.take({"b": "x", "a": a}) for a in (1, 0, 0, 1, 1)]
+    assert taken == [[{0: 1}], [{0: 0}], [{0: 2}], [{0: 3}], None]
 
 
 def test_predictions_that_get_no_label_take_bounded_memory(monkeypatch):
-    monkeypatch.setattr(blend, "REMEMBERED", 100)
+    monkeypatch.setattr(published, "REMEMBERED", 100)
     model = train(stack(), blobs(0, 200))
     sizes = []
     for seed in (1, 2):

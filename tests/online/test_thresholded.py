@@ -8,6 +8,7 @@ from sklearn.metrics import fbeta_score, precision_recall_curve
 
 import streamsample as ss
 from streamsample.online.goals import AlertRate, BestF, Recall
+from streamsample.online.positive_class import PositiveClass
 from tests import drifts
 from tests.streams import EVEN, Recorder, blobs, train
 
@@ -78,10 +79,10 @@ def test_a_recall_holds(drift, recall):
 
 @pytest.mark.parametrize("model", [LR(), tree.HoeffdingTreeClassifier()], ids=str)
 @pytest.mark.parametrize("is_wrapped_first", [True, False])
-def test_an_alert_rate_holds_with_no_labels_while_the_features_shift(model, is_wrapped_first):
+def test_a_tight_alert_rate_holds_with_no_labels_while_the_features_shift(model, is_wrapped_first):
     history = blobs(0, 5_000)
     model = model.clone() if is_wrapped_first else train(model.clone(), history)
-    model = ss.Thresholded(model, alert_rate=0.02)
+    model = ss.Thresholded(model, alert_rate=0.02, horizon=1)
     train(model, history if is_wrapped_first else [])
     for shift in (0, 1.5, -1.5):
         flagged = [model.predict_one({**x, "a": x["a"] + shift}) for x, _ in blobs(1, 15_000)]
@@ -154,7 +155,7 @@ def test_a_pickle_resumes_identically_and_a_clone_starts_afresh(goal):
 @each_goal
 def test_memory_stops_growing(goal):
     model, events = new(**goal), blobs(0, 4_000, (0.8, 0.2))
-    decisions(model, events)
+    decisions(model, events * 2)
     size = len(pickle.dumps(model))
     decisions(model, events * 2)
     assert len(pickle.dumps(model)) < 1.02 * size
@@ -165,19 +166,43 @@ def test_rivers_checks_pass():
     checks.check_estimator(ss.Thresholded(LR(), miss_cost=1))
 
 
-@pytest.mark.parametrize("names", [(0, 1), (1, 0), ("ok", "fraud"), (-1, 1), (1, 2), (2, 1)])
-@pytest.mark.parametrize("first", [0, 1])
-def test_the_rarer_of_two_classes_is_flagged(names, first):
-    events = [(x, names[y]) for x, y in [({"a": 2.0 * first}, first)] * 5 + blobs(0, 2_000)]
-    model = train(ss.Thresholded(naive_bayes.GaussianNB(), miss_cost=20), events)
-    assert model.positive_class == names[1]
-    assert [model.predict_one({"a": a, "b": 0.0}) for a in (0.0, 1.6)] == list(names)
-
-
-def test_chance_does_not_swap_the_positive_class():
-    events = blobs(0, 300, (0.5, 0.5))
-    model = ss.Thresholded(LR())
+@pytest.mark.parametrize("names", [(0, 1), (-1, 1), (False, True)])
+@pytest.mark.parametrize("shares", [(0.95, 0.05), (0.1, 0.9)])
+def test_the_class_1_is_flagged_however_common_it_is(names, shares):
+    events = [(x, names[y]) for x, y in blobs(0, 1_000, shares)]
+    model = ss.Thresholded(naive_bayes.GaussianNB(), miss_cost=1)
     assert {train(model, [event]).positive_class for event in events} == {1}
+    flagged = [model.predict_one({"a": a, "b": 0.0}) for a in (-3.0, 5.0)]
+    assert list(map(repr, flagged)) == list(map(repr, names))
+
+
+@pytest.mark.parametrize("names", [("ok", "fraud"), (1, 2), (2, 1), (0, 2), (0, -1), (0, 1, 2)])
+def test_other_labels_need_positive_and_change_nothing_without_it(names):
+    events = [(x, names[y]) for x, y in blobs(0, 600, np.full(len(names), 1 / len(names)))]
+    model = ss.Thresholded(naive_bayes.GaussianNB())
+    with pytest.raises(ValueError, match="name one to flag in positive"):
+        for x, y in events:
+            before = pickle.dumps(model)
+            model.learn_one(x, y)
+    assert pickle.dumps(model) == before
+    model.positive = names[1]
+    assert train(model, events).predict_one({"a": 2.0, "b": 0.0}) == names[1]
+
+
+def test_a_model_that_was_trained_on_other_labels_needs_positive_to_decide():
+    trained = train(naive_bayes.GaussianNB(), [(x, "ab"[y]) for x, y in blobs(0, 200)])
+    with pytest.raises(ValueError, match="name one to flag in positive"):
+        ss.Thresholded(trained).predict_one({"a": 1.0})
+
+
+@pytest.mark.parametrize(("rare", "common"), [("fraud", "ok"), (0, 1), (1, 2)])
+def test_a_class_that_an_earlier_release_has_guessed_stays(rare, common):
+    stored = PositiveClass.__new__(PositiveClass)
+    stored.__setstate__({"label": rare, "is_named": False, "counts": {rare: 20.0, common: 900.0}})
+    for y in [rare] * 2_000 + [common]:
+        stored.check(y)
+        stored.count(y, 1.0)
+    assert stored.label == rare
 
 
 @pytest.mark.slow
@@ -194,10 +219,9 @@ def test_of_several_classes_the_named_one_is_flagged_and_the_others_compete():
 @pytest.mark.parametrize(
     ("options", "y", "keywords", "message"),
     [
-        ({}, "third", {}, "name one to flag in positive"),
         ({"positive": "Spam"}, "spam", {}, "did you mean 'spam'"),
-        ({}, None, {}, "missing"),
-        ({}, "ok", {"w": -1}, "w must be"),
+        ({"positive": "fraud"}, None, {}, "missing"),
+        ({"positive": "fraud"}, "ok", {"w": -1}, "w must be"),
     ],
 )
 def test_a_refused_event_changes_nothing(options, y, keywords, message):
@@ -216,6 +240,9 @@ def test_a_refused_event_changes_nothing(options, y, keywords, message):
         (lambda: new(recall=0.9, alert_rate=0.1), "only one goal, got alert_rate and recall"),
         (lambda: new(alert_rate=5), "must be below 1"),
         (lambda: new(recall=1), "must be below 1"),
+        (lambda: new(horizon=1_000), "horizon is for a budget"),
+        (lambda: new(recall=0.9, by="shop"), "by is for a budget"),
+        (lambda: new(alert_rate=0.1, horizon=0.5), "horizon, a number of events"),
         (lambda: new(miss_cost=0), "miss_cost must be"),
         (lambda: new(f_beta="2"), "f_beta must be"),
         (lambda: new(positive="fraud"), "binary: LogisticRegression"),
@@ -277,8 +304,8 @@ def test_a_slightly_different_number_moves_the_threshold_slightly(goal):
     assert np.mean(probes > model.threshold) == pytest.approx(before, rel=0.3)
 
 
-def test_alerts_never_get_far_ahead_of_the_rate():
-    goal = AlertRate(0.01)
+def test_a_tight_count_never_gets_far_ahead_of_the_rate():
+    goal = AlertRate(0.01, horizon=1)
     scores = np.append(np.random.default_rng(0).random(20_000) / 2, np.linspace(0.5, 1, 5_000))
     ahead = np.cumsum([goal.decide(p, 1.0) - 0.01 for p in scores.tolist()])
     assert 10 < ahead.max() <= 16
@@ -287,9 +314,9 @@ def test_alerts_never_get_far_ahead_of_the_rate():
 @pytest.mark.slow
 @pytest.mark.parametrize("strays", [[3], range(3, 5_000, 1_000)])
 def test_a_stray_label_does_not_take_the_place_of_the_rare_class(strays):
-    events = [(x, "c" if i in strays else "ab"[y]) for i, (x, y) in enumerate(blobs(0, 5_000))]
+    events = [(x, 7 if i in strays else y) for i, (x, y) in enumerate(blobs(0, 5_000))]
     model = ss.Thresholded(naive_bayes.GaussianNB(), alert_rate=0.05)
-    assert np.mean(decisions(model, events) == "b") == pytest.approx(0.05, rel=0.1)
+    assert np.mean(decisions(model, events) == 1) == pytest.approx(0.05, rel=0.1)
 
 
 def test_a_young_models_first_misses_do_not_bring_a_flood_of_alerts():

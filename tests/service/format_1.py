@@ -3,6 +3,7 @@
 from river import base
 
 import streamsample
+from streamsample.online.labelling import Labelling, teach
 from tests.estimators import Centroids
 from tests.service.helpers import HALF
 
@@ -44,8 +45,10 @@ class OneOfEach(base.Classifier):
         ]
 
     def learn_one(self, x, y):
-        for member in self.members:
+        for member in self.members[:12]:
             member.learn_one(x, y)
+        for member in self.members[12:]:  # with late labels, it stores more
+            teach(member.learn_one, x, y, Labelling(lag=200))
 
     def predict_proba_one(self, x):
         return self.members[0].predict_proba_one(x)

@@ -35,9 +35,13 @@ def test_every_counter_and_the_quality_are_shown():
     shared.predict({"a": 1.0, "b": 2}, id="waits")
     metrics = scrape(shared)
     for field in fields(Counters):
-        name = field.name if field.name in ("waiting", "held") else f"{field.name}_total"
+        name = (
+            field.name
+            if field.name in ("waiting", "held", "quarantined")
+            else f"{field.name}_total"
+        )
         assert metrics[name] == {"": getattr(shared.counters, field.name)}
-    for field in fields(quality := shared.quality())[1:]:
+    for field in fields(quality := shared.quality())[1:-1]:
         assert metrics[field.name] == {"1": getattr(quality, field.name)}
     assert not {"lag", "checkpoint_age_seconds"} & metrics.keys()
 

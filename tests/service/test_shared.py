@@ -47,7 +47,7 @@ def test_threads_predict_label_snapshot_and_save_at_once(checkpoint, frequent_sw
         for job in [pool.submit(job) for job in (predict, label, save) * 2]:
             job.result()
     counters = load(checkpoint).counters
-    assert (counters.learned, counters.scored, counters.repeated) == (2_000, 4_000, 4_000)
+    assert (counters.learned, counters.scored, counters.repeated) == (2_000, 2_000, 4_000)
     assert model.sampler.seen[1] == sum(event["y"] for event in events)
 
 

@@ -11,7 +11,7 @@ wait in one queue, and are released in order:
 
 from collections import deque
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from datetime import timedelta
 from math import inf
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ from streamsample._utils.checks import check_number
 from streamsample.core.labels import Label
 from streamsample.service.errors import CheckpointError
 from streamsample.service.join.admission import Admission
+from streamsample.service.join.backlog import Backlog
 from streamsample.service.join.clock import RECENT, Clock
 from streamsample.service.join.ids import EARLY_LABEL, EVENT, LEFT_OUT, Entry
 from streamsample.service.join.pace import Pace, Watermark
@@ -114,7 +115,7 @@ class Change(NamedTuple):
 
 
 class Due(Struct, gc=False):
-    """An event that is to be learned now, with its place in the queue."""
+    """An event whose turn has come, with its place in the queue. `y` is None if it has no label."""
 
     seq: int
     row: Row
@@ -124,8 +125,8 @@ class Due(Struct, gc=False):
 class JoinState:
     """The waiting rows, the ids and the clock of a `Join`.
 
-    `add` takes a message in. Then `next_due` gives the events to learn, and each stays in the queue
-    until `release`, so that a broken model loses none. `default` is one of the model's `classes`.
+    `add` takes a message in. Then `next_due` gives the events in turn. One with a label stays in
+    the queue until `release`, so that a broken model loses none. `default` is one of the `classes`.
     """
 
     def __init__(
@@ -159,6 +160,7 @@ class JoinState:
         self.prior = LatePrior(default, self._max_age, state.get("prior", {}))
         self._pace = Pace(default is not None, self._max_age, state.get("pace", {}))
         self._admission = Admission(join.max_size, **state.get("admission", {}))
+        self._backlog = Backlog(**state.get("backlog", {"front": self._queue.first}))
         self._codes = {y: code for code, y in enumerate(state.get("labels", ()))}
         self._labels: list[Label] = list(self._codes)  # those that messages have carried
         self._next: int = state.get("next", 0)  # the rows before it have left, or been skipped
@@ -178,6 +180,7 @@ class JoinState:
             "prior": self.prior.state(),
             "pace": self._pace.state(),
             "admission": self._admission.state(),
+            "backlog": asdict(self._backlog),
             "labels": list(self._labels),
             "next": self._next,
             "ahead": list(self._ahead),
@@ -197,6 +200,11 @@ class JoinState:
         if entry.kind == EARLY_LABEL or entry.since < self._forgets_before(for_label):
             return None
         return entry
+
+    def first_score(self, known: Entry) -> bytes | None:
+        """What was published for an event that has come before."""
+        row = self.tables.scores.get(known.seq) or self._queue.get(known.seq)
+        return row.score if row else None
 
     def _forgets_before(self, for_label: bool) -> float:
         windows = REMEMBERED if for_label and self._default is not None else REPEATS_WITHIN
@@ -274,6 +282,8 @@ class JoinState:
             if not self._enqueue(known.key, event):
                 self.counts.overflowed += 1  # the label goes with it
             return None
+        if new.score:  # it was not scored when it first came
+            self._keep_score(known.seq, new)
         if new.code in (NO_LABEL, known.code) or known.code == UNKNOWN_LABEL:
             self.counts.repeated += 1
             return None
@@ -289,12 +299,14 @@ class JoinState:
         is_event = row.body is not None
         if self._admission.max_size and is_event:
             self._make_room()
+        seq = self._queue.end
+        self._keep_score(seq, row)
         if not self._admission.admits(key, is_event, self.counts.waiting):
             self.counts.overflowed += 1
             if is_event:
-                self._ids.put(Entry(key, LEFT_OUT, -1, row.since, row.code))
+                self._ids.put(Entry(key, LEFT_OUT, seq, row.since, row.code))
+                self._queue.append(None)  # its place leads to its score
             return False
-        seq = self._queue.end
         self._ids.put(Entry(key, EVENT if is_event else EARLY_LABEL, seq, row.since, row.code))
         self._queue.append(row)
         self.counts.waiting += 1
@@ -304,6 +316,11 @@ class JoinState:
         if is_event and row.code != NO_LABEL:
             self._hold(row.code, delay=0)
         return True
+
+    def _keep_score(self, seq: int, row: Row) -> None:
+        if row.score:  # a time that is wrongly far ahead would keep all the later scores too
+            self.tables.scores.keep(seq, min(row.since, self._clock.now), row.score)
+            self.tables.scores.forget(self._queue.first, self._forgets_before(for_label=False))
 
     def _make_room(self) -> None:
         """Events that are not expected to get a label must not keep out those that may."""
@@ -337,7 +354,7 @@ class JoinState:
             return None
         self.counts.late_labels += 1
         self._n_late_in_a_row += 1
-        old = self._label(known.code)
+        old = self.label_of(known.code)
         if old is None or old == y:
             return None
         self.counts.corrections += 1
@@ -349,7 +366,7 @@ class JoinState:
         """The late labels since the last event, if they are more than have ever come in time."""
         return self._n_late_in_a_row if self._n_late_in_a_row > self._n_in_time else 0
 
-    def _label(self, code: int) -> Label:
+    def label_of(self, code: int) -> Label:
         return self._default if code == NO_LABEL else self._labels[code]
 
     # What a loop knows of its source.
@@ -367,7 +384,7 @@ class JoinState:
     # Letting events out.
 
     def next_due(self) -> Due | None:
-        """The next event to learn, if any. Rows that expire with nothing to learn are dropped."""
+        """The next event, if any. Without a default, one is given once as it is passed over."""
         queue = self._queue
         if self._out_of_order is not None:
             seq, self._out_of_order = self._out_of_order, None
@@ -385,10 +402,12 @@ class JoinState:
                 self.counts.expired_labels += 1
             else:
                 self._pace.watermark.last_expired = seq
-                if (y := self._label(row.code)) is not None:
+                if (y := self.label_of(row.code)) is not None:
                     return Due(seq, row, y)
                 self._remove(seq, row)
                 self.counts.expired_events += 1
+                if seq >= self._next:
+                    return Due(seq, row, None)
         if self.counts.held and self._pace.allows_early_release:
             return self._next_in_order()
         return None
@@ -403,18 +422,26 @@ class JoinState:
                     return None
                 if row.code != NO_LABEL:
                     return Due(self._next, row, self._labels[row.code])
-                if not self._pace.skips(row.since, self._next - queue.first):
+                n_behind = min(self._next - queue.first, self.counts.waiting)
+                if not self._pace.skips(row.since, n_behind):
                     return None
                 self._pace.n_skipped += 1
+                if self._default is None:
+                    self._next += 1
+                    return Due(self._next - 1, row, None)
             self._next += 1
         return None
 
-    def release(self, due: Due, was_learned: bool) -> None:
-        if was_learned:
-            self._count_learned(due)
+    def lag(self) -> float:
+        """About how many events are learned while one waits. Call it for each that is learned."""
+        return self._backlog.lag_at(max(self._next, self._queue.first), self._queue.end)
+
+    def release(self, due: Due, was_refused: bool) -> None:
+        if not was_refused:
+            self._count_outcome(due)
         self._remove(due.seq, due.row)
 
-    def _count_learned(self, due: Due) -> None:
+    def _count_outcome(self, due: Due) -> None:
         if due.row.code == NO_LABEL:
             self.counts.defaulted += 1
         else:

@@ -1,4 +1,4 @@
-"""The part of the join that is in the database: its queue of rows, and its `ids`."""
+"""The part of the join that is in the database: its queue of rows, their scores, and its `ids`."""
 
 import sqlite3
 from math import inf
@@ -31,7 +31,7 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     rate: float  # at which a relay passed it on
     arrival: int  # how many events had come before, those left out included
     body: bytes | None  # a pickle of its id and features; None for a label
-    score: bytes | None = None  # a pickle of the decision and the probabilities that it got
+    score: bytes | None = None  # a pickle of what was published for it
 
     @property
     def size(self) -> int:
@@ -55,7 +55,7 @@ class Queue:
         self.end = end
         self.unsaved_bytes = 0
         self._database = database
-        self._name = name
+        self.name = name
         self._select = f"SELECT rows FROM {name} WHERE n = ?"
         self._changed: dict[int, Block] = {}
         self._saving: dict[int, bytearray] = {}  # and kept if the save fails, for the next one
@@ -68,12 +68,13 @@ class Queue:
         block = self._changed.get(number) or self._cached.get(number) or self._load(number)
         return block[seq % BLOCK]
 
-    def append(self, row: Row) -> None:
+    def append(self, row: Row | None) -> None:
         number = self.end // BLOCK
         block = self._changed.get(number) or self._change(number)
         block[self.end % BLOCK] = row
         self.end += 1
-        self.unsaved_bytes += row.size
+        if row:
+            self.unsaved_bytes += row.size
 
     def put(self, seq: int, row: Row | None) -> None:
         block = self._changed.get(seq // BLOCK) or self._change(seq // BLOCK)
@@ -117,7 +118,7 @@ class Queue:
         self.unsaved_bytes = 0
         blocks = self._saving
         first_block = self.first // BLOCK
-        name = self._name
+        name = self.name
 
         def write(connection: sqlite3.Connection) -> None:
             delete(connection, name, "n < ?", (first_block,))
@@ -129,6 +130,27 @@ class Queue:
         self._saving = {}
 
 
+class Scores(Queue):
+    """The events' scores, at their places in the queue. They outlast the wait, for a retry."""
+
+    def keep(self, seq: int, since: float, score: bytes) -> None:
+        if self.first == self.end and seq >= self.end + BLOCK:
+            self.first = self.end = seq - seq % BLOCK
+        while self.end < seq:
+            self.append(None)
+        row = Row(since, NO_LABEL, 1.0, 0, None, score)
+        if seq == self.end:
+            self.append(row)
+        elif seq >= self.first:
+            self.put(seq, row)
+
+    def forget(self, first_waiting: int, before: float) -> None:
+        while self.first < min(self.end, first_waiting):
+            if (row := self.get(self.first)) and row.since >= before:
+                return
+            self.remove(self.first)
+
+
 MOST_UNSAVED_BYTES = 100 << 20
 OVERHEAD = 400  # bytes that Python needs for an entry and its row
 
@@ -137,25 +159,23 @@ class Tables:
     def __init__(self, database: Database, state: dict[str, Any]) -> None:
         self.queue = Queue(database, "queue", *state.get("queue", ()))
         self.inherited = Queue(database, "inherited", *state.get("inherited", ()))
+        self.quarantine = Queue(database, "quarantine", *state.get("quarantine", ()))
+        self.scores = Scores(database, "scores", *state.get("scores", ()))
+        self._queues = (self.queue, self.inherited, self.quarantine, self.scores)
         self.ids = Ids(database)
 
     def state(self) -> dict[str, Any]:
-        return {
-            "queue": (self.queue.first, self.queue.end),
-            "inherited": (self.inherited.first, self.inherited.end),
-        }
+        return {queue.name: (queue.first, queue.end) for queue in self._queues}
 
     @property
     def needs_saving(self) -> bool:
         """Whether much has changed since the last save, or the last attempt at one."""
-        return self.queue.unsaved_bytes + OVERHEAD * len(self.ids.changed) > MOST_UNSAVED_BYTES
+        size = self.queue.unsaved_bytes + self.quarantine.unsaved_bytes + self.scores.unsaved_bytes
+        return size + OVERHEAD * len(self.ids.changed) > MOST_UNSAVED_BYTES
 
     def changes(self, old_before: float = -inf, forget_before: float = -inf) -> Changes:
-        parts = [
-            self.queue.changes(),
-            self.inherited.changes(),
-            self.ids.changes(self.queue.first, old_before, forget_before),
-        ]
+        parts = [queue.changes() for queue in self._queues]
+        parts.append(self.ids.changes(self.queue.first, old_before, forget_before))
 
         def write(connection: sqlite3.Connection) -> None:
             for part in parts:
@@ -164,6 +184,6 @@ class Tables:
         return write
 
     def mark_saved(self) -> None:
-        self.queue.mark_saved()
-        self.inherited.mark_saved()
+        for queue in self._queues:
+            queue.mark_saved()
         self.ids.mark_saved()

@@ -131,7 +131,8 @@ IDS = Layout(
     ("kind", "seq", "since REAL", "code"),
     f"(seq * 16411 + code) * 16411 + kind + CAST(since AS INTEGER) % {PRIME} * 3",
 )
-TABLES = {"queue": BLOCKS, "inherited": BLOCKS, "ids": IDS, "old_ids": IDS}
+QUEUES = ("queue", "inherited", "quarantine", "scores")
+TABLES = dict.fromkeys(QUEUES, BLOCKS) | {"ids": IDS, "old_ids": IDS}
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 
@@ -152,9 +153,12 @@ def kept_digest(connection: Connection) -> int:
 
 
 def computed_digest(connection: Connection) -> int:
-    """From all the rows."""
+    """From all the rows. A file of an earlier format lacks a table."""
     connection.create_function("crc32", 1, crc32)
-    queries = (f"SELECT {layout.digest} FROM {name}" for name, layout in TABLES.items())
+    names = TABLES.keys() & chain.from_iterable(
+        connection.execute("SELECT name FROM sqlite_master")
+    )
+    queries = (f"SELECT {TABLES[name].digest} FROM {name}" for name in names)
     return sum(connection.execute(query).fetchone()[0] for query in queries)
 
 

@@ -1,0 +1,139 @@
+"""Whether the labels are a fair sample: the test for a `Shortage`, in two parts of the stream.
+
+Each part has a harmless double, which must not count.
+
+**The events that were not flagged.** With a default label, only the other classes are expected to
+get one, and a very good model misses none of those, even if it does not know that yet. So only the
+events near the threshold are compared, as in a regression discontinuity design (Thistlethwaite and
+Campbell 1960). Fair labels do not stop at the threshold, however good the model is.
+
+**The classes but for the one whose labels keep coming.** The rare class may just have become rarer,
+and then the unlabelled events look like any others. So each of them counts by the log of its
+probability for that class over the mean.
+"""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from streamsample.core.labels import Label
+from streamsample.online.platt import logit
+from streamsample.service.shortage import PROVEN, RELIEF, Shortage
+
+log = logging.getLogger(__package__)
+
+ONLY_FLAGGED = "only flagged events get labels"
+ONLY_ONE_CLASS = "only one class gets labels"
+REMEDIES = {
+    ONLY_FLAGGED: "give the service an audit_rate",
+    ONLY_ONE_CLASS: "give the join a default_label",
+}
+
+# Near is within twice the alerts' median distance from the threshold, and within this, in log odds.
+WIDEST = 3.0  # without it, a model whose task has become easy is taken for unfair
+MEDIAN_STEP = 1.05  # a factor, for each alert
+HARMLESS = 0.05  # misses for each catch
+MEMORY = 50  # events, for the mean probability
+_TINY = 1e-12
+
+
+class Fairness:
+    """Is shown each event of the join in its turn. A `y` of None is a label that has not come."""
+
+    def __init__(self, default: Label, state: dict[str, Any]) -> None:
+        if state.get("default", default) != default:
+            state = {}
+        self._default = default
+        self._unflagged = Shortage(**state.get("unflagged", {}))
+        self._threshold: float = state.get("threshold", 0.0)  # as the decisions show it
+        self._distance: float = state.get("distance", 0.1)
+        self._other_classes = Shortage(**state.get("other_classes", {}))
+        self._coming_class: Label = state.get("coming_class")
+        self._mean_of_others: float = state.get("mean_of_others", 1.0)
+        self.cause = self._proven_cause()
+        self.judge()
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "default": self._default,
+            "unflagged": asdict(self._unflagged),
+            "threshold": self._threshold,
+            "distance": self._distance,
+            "other_classes": asdict(self._other_classes),
+            "coming_class": self._coming_class,
+            "mean_of_others": self._mean_of_others,
+        }
+
+    def note_flag(self, p: float, y: Label, is_flagged: bool) -> None:
+        """`p` is the event's probability for the positive class."""
+        test = self._unflagged
+        expected = 1.0 if self._default is None else p * self._is_near_threshold(p, is_flagged)
+        is_reported = y is not None and y != self._default
+        if is_flagged:
+            test.in_rest += expected
+            if is_reported and expected:
+                test.count_label_in_rest(HARMLESS)
+            return
+        test.in_part += expected
+        if is_reported:
+            test.count_label_in_part()
+        elif y is None and test.due:
+            test.count_unlabelled()
+
+    def _is_near_threshold(self, p: float, is_flagged: bool) -> bool:
+        distance = logit(p) - self._threshold
+        if (distance > 0.0) != is_flagged:
+            self._threshold += distance
+            distance = 0.0
+        is_near = abs(distance) <= min(2 * self._distance, WIDEST)
+        if is_flagged:
+            step = MEDIAN_STEP if distance > self._distance else 1 / MEDIAN_STEP
+            self._distance = max(self._distance * step, 0.01)
+        return is_near
+
+    def note_audit(self) -> None:
+        """An audited event has its outcome. If that is the default, it was still looked at."""
+        self._unflagged.count_label_in_part()
+
+    def note_class(self, odds: Mapping[Label, float], y: Label, positive: Label) -> None:
+        """`odds` are empty if nothing is known yet, but that the positive class is the rare one."""
+        if self._default is not None:  # then one class is meant to get no labels
+            return
+        test = self._other_classes
+        is_positive = self._coming_class == positive
+        total = sum(odds.values())
+        of_others = 1.0 - odds.get(self._coming_class, 0.0) / total if total else float(is_positive)
+        test.in_part += of_others
+        test.in_rest += 1.0 - of_others
+        if y is None:
+            ratio = (of_others + _TINY) / (self._mean_of_others + _TINY)
+            test.count_unlabelled(1.0 if is_positive else math.log(ratio))
+        elif y == self._coming_class:
+            test.count_label_in_rest()
+        else:
+            test.count_label_in_part(RELIEF if total else PROVEN)
+            if not test.evidence:
+                self._coming_class = y
+                self._other_classes = Shortage()
+        if not is_positive:
+            self._mean_of_others += (of_others - self._mean_of_others) / MEMORY
+
+    def judge(self) -> None:
+        """Bring `is_in_doubt` and `cause` up to date."""
+        self.is_in_doubt = self._unflagged.is_suspected or self._other_classes.is_suspected
+        if (self.is_in_doubt or self.cause) and (cause := self._proven_cause()) != self.cause:
+            self.cause = cause
+            self.warn()
+            if not cause:
+                log.warning("The labels look fair again, so the model goes on learning")
+
+    def warn(self) -> None:
+        if self.cause:
+            log.warning("The model is not learning, as %s; %s", self.cause, REMEDIES[self.cause])
+
+    def _proven_cause(self) -> str | None:
+        if self._other_classes.is_proven:  # that class is also flagged most, so it comes first
+            return ONLY_ONE_CLASS
+        return ONLY_FLAGGED if self._unflagged.is_proven else None
