@@ -1,8 +1,9 @@
 """Which class is flagged: the one that the user names, or else 1, as is the custom."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from streamsample.core.labels import Label, list_labels
+from streamsample.core.presence import ESTABLISHED
 
 
 class PositiveInDoubt(ValueError):
@@ -16,6 +17,24 @@ def are_customary(labels: Collection[Label]) -> bool:
     (True, True, False)
     """
     return {0, 1}.issuperset(labels) or {-1, 1}.issuperset(labels)
+
+
+def negative_in(counts: Mapping[Label, float]) -> int:
+    return -1 if counts.get(-1, 0) > counts.get(0, 0) else 0
+
+
+def is_stray(y: Label, counts: Mapping[Label, float], positive: Label) -> bool:
+    """Whether a class has had under 8 events, or under a tenth as many as the positive one."""
+    return counts.get(y, 0) < max(ESTABLISHED, counts.get(positive, 0) / 10)
+
+
+def customary_positive(labels: Collection[Label], counts: Mapping[Label, float]) -> Label:
+    """1 if the labels are customary, but for a few strays beside 0 or -1. Otherwise None."""
+    if are_customary(labels):
+        return 1
+    negative = negative_in(counts)
+    others = (y for y in labels if y not in (negative, 1))
+    return 1 if negative in labels and all(is_stray(y, counts, 1) for y in others) else None
 
 
 def check_customary(labels: Collection[Label]) -> None:

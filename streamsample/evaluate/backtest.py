@@ -125,9 +125,12 @@ class Served:
                 raise ValueError(problem)
             warn(problem, UserWarning)
         if not self._learner.is_ready:
+            needs = "the join need a default_label, or a shorter max_age"
+            if self._audit_rate is not None:
+                needs = "the audit need a longer warm_up"
             warn(
                 f"{self._name} never learned two classes, so it flagged nothing ({counters}); "
-                "does the join need a default_label, or a shorter max_age?",
+                f"does {needs}?",
                 UserWarning,
             )
         if cause := self._learner.fairness.cause:

@@ -28,7 +28,8 @@ Forecasts = Sequence[Proba]
 
 @stored_as("blend")
 class Blend:
-    def __init__(self, start: list[float]) -> None:
+    def __init__(self, start: list[float], returns: float = RETURN) -> None:
+        self._returns = returns
         self._start = start
         self.weights = start
         self._squared_gains = 0.0
@@ -49,7 +50,7 @@ class Blend:
         self._squared_gains += weight * sumprod(self.weights, [gain * gain for gain in gains])
         step = max(FIRST_STEP / sqrt(1.0 + self._squared_gains / 4.0), LEAST_STEP)
         step = min(step * weight, 0.5)
-        back = min(RETURN * weight, 0.5) * (1.0 - p)
+        back = min(self._returns * weight, 0.5) * (1.0 - p)
         self.weights = [
             own + step * own * gain + back * (start - own)
             for own, gain, start in zip(self.weights, gains, self._start, strict=True)

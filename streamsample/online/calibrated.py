@@ -34,6 +34,7 @@ from streamsample.online.wrapper import LastScoring, Wrapper, check_not_threshol
 
 # Of a common class's events. Scoring all gains 0.005 of average precision, in over twice the time.
 LEAST_SCORED = 0.2
+OWN_RETURN = 1e-6  # with a stack's, a model that has become useless keeps a weight of 0.06
 
 Scoring = tuple[list[Proba], Reading]
 """The models' answers for an event, and the calibrator's reading of them."""
@@ -71,13 +72,12 @@ class Calibrating(Wrapper):
         self._start_forecasts()
 
     def _start_forecasts(self) -> None:
-        self._blend = Blend(self._first_weights())
+        self._blend = self._new_blend()
         self._lag_meter = LagMeter()
         self._levels: Levels | None = None  # while the labels are prompt
 
-    def _first_weights(self) -> list[float]:
-        n_forecasts = 1 + len(self._unresampled)
-        return [1.0 / n_forecasts] * n_forecasts
+    def _new_blend(self) -> Blend:
+        return Blend([0.5, 0.5] if self._unresampled else [1.0], OWN_RETURN)
 
     def _connect(self) -> None:
         """Look up what each event needs. None of it is stored."""
@@ -157,7 +157,10 @@ class Calibrating(Wrapper):
         return True
 
     def _weigh(self, scoring: Scoring, y: Label, weight: float) -> None:
-        self._blend.learn(self._steady_forecasts(scoring), y, weight)
+        forecasts = self._forecasts(scoring)
+        if self._levels:  # or the forecast that follows late labels closest would seem the best
+            forecasts = self._levels.a_lag_ago(forecasts)
+        self._blend.learn(forecasts, y, weight)
 
     def _levels_for(self, lag: float) -> Levels | None:
         prior = self._calibrator.prior

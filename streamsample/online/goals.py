@@ -47,7 +47,7 @@ OVERDUE = 20.0  # expected positives with none learned, which prompt labels all 
 MOST_SCORES = 100_000  # that are kept, however small the share
 SORTS = 16  # for each turnover of the scores
 # Alerts. At 3%, the precision is 0.03 above a tight count's. With 1,000 the rate is a fifth off.
-HORIZON = 300
+HORIZON = 240
 OWN_SCORES = 10  # alerts' worth of decisions, after which their scores replace a history's
 
 
@@ -120,9 +120,8 @@ class Share(Goal):
         self.share = share
         self.owed = 0.0
         self.slack = SLACK
-        reach = max(min(MEMORY / min(share, 1.0 - share), MOST_SCORES), horizon)
-        self.stride = ceil(reach / MOST_SCORES)  # of the scores that are kept
-        self.size = ceil(reach / self.stride)
+        self.size = ceil(max(min(MEMORY / min(share, 1.0 - share), MOST_SCORES), horizon))
+        self.stride = 1  # of the scores that are kept, so that those of any horizon fit
         self.recent = array("d")
         self.n_seen = 0
         self.cuts = array("d", [1.0, 0.0])  # the recent scores, from the top, between these two
@@ -136,6 +135,7 @@ class Share(Goal):
     def go_on_from(self, old: Self) -> None:
         self.recent = old.recent[:]
         self.n_seen = old.n_seen
+        self.stride = min(old.stride, ceil(self.size / MOST_SCORES))
         self.owed = old.owed * min(self.slack / old.slack, 1.0)
         self._sort()
 
@@ -161,7 +161,10 @@ class Share(Goal):
             self._sort()
 
     def _sort(self) -> None:
-        del self.recent[: -self.size]
+        del self.recent[: -ceil(self.size / self.stride)]
+        if len(self.recent) > MOST_SCORES:
+            del self.recent[::2]
+            self.stride *= 2
         self.cuts = array("d", np.sort(np.append(self.recent, [0.0, 1.0]))[::-1].tobytes())
         self.sort_at = self.n_seen + self.stride * max(len(self.recent) // SORTS, 1)
 
@@ -264,6 +267,8 @@ def goal_of(arguments: Mapping[str, Any]) -> Goal:
     check_number(value, name)
     if name in ("alert_rate", "recall") and value >= 1:
         raise ValueError(f"{name} is a share, such as 0.05, and must be below 1, got {value!r}")
+    if not isinstance(arguments["by"], str | int | None):
+        raise TypeError(f"by must be the name of one feature, got {arguments['by']!r:.80}")
     if name == "alert_rate":
         if arguments["horizon"] is not None:
             check_number(arguments["horizon"], "horizon, a number of events,", whole=True)

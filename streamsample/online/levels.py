@@ -30,10 +30,13 @@ LEAST_LAG = 100  # events; sooner labels are prompt, as the prior is hardly refr
 PROBES = 8  # of the commonest class, and as many of the others
 WINDOW = 3  # lags; with 2, the flights' log loss is 6% higher
 STEPS = 4  # in a lag, at each of which the level is noted
+# Of each kind of probe in a step, as each adds a little error. 1 costs 2% of the flights' loss.
+EXCHANGES = 3
 NOISE = 0.25  # of the excess; ignoring that much halves the loss on streams that have no bursts
 SURPRISE = 2.0  # events of a class more or fewer than predicted, which make the level stale
 _TINY = 1e-7
 
+Factors = list[dict[Label, float]]
 Rescore = Callable[[Any], Sequence[Proba]]
 """A probe's forecasts, as they are now."""
 
@@ -46,21 +49,25 @@ class Levels:
         self.n_classes = len(prior)
         self._labels = labels = list(prior)
         self._commonest = max(prior, key=prior.__getitem__)
-        self._factors: list[dict[Label, float]] = [{} for _ in range(n_forecasts)]
+        self._factors: Factors = [{} for _ in range(n_forecasts)]
+        self._factors_back = self._factors
         self._level = np.zeros((n_forecasts, len(labels))).tolist()
         self._published = self._taken = self._level  # the level less its excess
         self._history: deque[Any] = deque(maxlen=WINDOW * STEPS)
+        self._published_before: deque[Any] = deque(maxlen=STEPS + 1)
         self._until_step = 0.0
+        self._n_measured = 0  # since the last step
         self._surprise = dict.fromkeys(labels, 0.0)
         # By whether they are of the commonest class: each probe with its last scores, and the next.
         self._probes: dict[bool, deque[list[Any]]] = {}
         self._next: dict[bool, Any] = {}
 
     def steadied(self, forecasts: Sequence[Proba]) -> list[Proba]:
-        return [
-            normalised({y: p * factors.get(y, 1.0) for y, p in proba.items()}) if factors else proba
-            for proba, factors in zip(forecasts, self._factors, strict=True)
-        ]
+        return _scaled(forecasts, self._factors)
+
+    def a_lag_ago(self, forecasts: Sequence[Proba]) -> list[Proba]:
+        """At the levels that were published for the event whose label comes now."""
+        return _scaled(forecasts, self._factors_back)
 
     def note_outcome(self, proba: Proba, y: Label, weight: float) -> bool:
         """Take a scored event, and say whether the level must be measured again."""
@@ -89,10 +96,17 @@ class Levels:
         if is_step:
             self._until_step = 1.0
             self._history.append(self._level)
-        self._renew_probes(rescore, is_step)
+        self._n_measured = 1 if is_step else self._n_measured + 1
+        self._renew_probes(rescore)
         excess = garrote(level - np.median(self._history, axis=0), NOISE**2)
         self._published = (level - excess).tolist()
-        self._factors = [
+        if is_step:
+            self._published_before.append(self._published)
+        self._factors = self._removing(excess)
+        self._factors_back = self._removing(level - self._published_before[0])
+
+    def _removing(self, excess: np.ndarray) -> Factors:
+        return [
             dict(zip(self._labels, np.exp(-row).tolist(), strict=True)) if row.any() else {}
             for row in excess
         ]
@@ -109,14 +123,20 @@ class Levels:
         self._taken = self._published
         return rise * self.n_classes / (self.n_classes - 1)  # the others have fallen
 
-    def _renew_probes(self, rescore: Rescore, is_step: bool) -> None:
-        """Only at a step, as each exchange adds a little error to the level."""
+    def _renew_probes(self, rescore: Rescore) -> None:
         for is_common in list(self._next):
             probes = self._probes.setdefault(is_common, deque(maxlen=PROBES))
-            if is_step or len(probes) < PROBES:
+            if self._n_measured <= EXCHANGES or len(probes) < PROBES:
                 probe = self._next.pop(is_common)
                 probes.append([probe, self._scores(rescore(probe))])
 
     def _scores(self, forecasts: Sequence[Proba]) -> list[list[float]]:
         logs = np.log([[proba.get(y, 0.0) + _TINY for y in self._labels] for proba in forecasts])
         return (logs - logs.mean(axis=1, keepdims=True)).tolist()
+
+
+def _scaled(forecasts: Sequence[Proba], factors: Factors) -> list[Proba]:
+    return [
+        normalised({y: p * of_it.get(y, 1.0) for y, p in proba.items()}) if of_it else proba
+        for proba, of_it in zip(forecasts, factors, strict=True)
+    ]

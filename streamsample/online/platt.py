@@ -24,7 +24,7 @@ n-th rare event, b gets 5e-5 + 30 / (n + 30)^2, as a young model changes most.
 
 A model that grows surer of itself spreads its ratios out. The rare events would show that only
 slowly, and meanwhile small probabilities would be far too small. The common events show it at once,
-so a model's slopes are divided by the factor by which its spread on those has grown.
+so a model's slopes are divided by the growth of its spread on those, to the power of 0.75.
 
 Beside each constant is what it saves on the twenty pairs, from ``python -m benchmarks ablation``.
 """
@@ -55,6 +55,7 @@ LEAST_CURVATURE = 0.2  # a plain Newton step overshoots on a confident miss: 10%
 STEPS_PER_ERROR = 4.0  # no loss, and a quarter of the time to learn an event
 # With fixed slopes and 0.05% rare, probabilities under 1e-4 are half the truth. It costs 0.3%.
 SPREAD_STEP = 0.05
+SPREAD_POWER = 0.75  # 1 overshoots, as a model that spreads out has also got better
 SPREAD_SAMPLE = 200  # common events for each step
 LEAST_SPREAD = 0.05  # a model that gave one answer to all has grown no surer by giving two
 
@@ -157,7 +158,7 @@ class Platt:
         old = np.array(self.spreads) if self.spreads else latest
         new = old + SPREAD_STEP * (latest - old)
         self.spreads = new.tolist()
-        return self.coefficients * np.append(0.0, (old / new - 1.0).repeat(2))
+        return self.coefficients * np.append(0.0, ((old / new) ** SPREAD_POWER - 1.0).repeat(2))
 
     def reset_drift(self) -> None:
         """A model that follows a new mix changes as quickly as a new one."""

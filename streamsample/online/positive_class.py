@@ -5,18 +5,16 @@ from typing import Any
 
 from streamsample._migrations.goals import upgraded_positive
 from streamsample._utils.state import stored_as
+from streamsample._utils.warnings import warn
 from streamsample.core.labels import Label, spelling, unknown_label
-from streamsample.core.positive import PositiveInDoubt, check_customary
-from streamsample.core.presence import ESTABLISHED
+from streamsample.core.positive import PositiveInDoubt, check_customary, is_stray, negative_in
+
+USUAL = 50  # events of each of two other classes, which suggest that `positive` is a wrong name
 
 
 @stored_as("positive_class")
 class PositiveClass:
-    """The class that the user names, or else 1. It never changes.
-
-    A few stray labels raise no doubt. A class is *real* once it has had 8 events, and a tenth as
-    many as the positive one.
-    """
+    """The class that the user names, or else 1. It never changes. Stray labels raise no doubt."""
 
     def __init__(self, named: Label, counts: Mapping[Label, float]) -> None:
         self.label = 1 if named is None else named
@@ -32,13 +30,13 @@ class PositiveClass:
         counts = self.counts
         if not self.is_by_custom:
             is_misspelt = self.label not in counts and spelling(y) == spelling(self.label)
-            if is_misspelt and self._is_real(y):
+            if is_misspelt and not is_stray(y, counts, self.label):
                 raise PositiveInDoubt(f"positive: {unknown_label(self.label, [y], 'the classes')}")
         elif y != 1:
-            negative = -1 if counts.get(-1, 0.0) > counts.get(0, 0.0) else 0
+            negative = negative_in(counts)
             if negative not in counts:
                 check_customary(dict.fromkeys([*counts, y]))
-            elif y != negative and self._is_real(y):
+            elif y != negative and not is_stray(y, counts, 1):
                 check_customary(counts)
 
     def check_answer(self, proba: Mapping[Label, float]) -> None:
@@ -49,10 +47,15 @@ class PositiveClass:
     def count(self, y: Label, weight: float) -> None:
         if y not in self.counts and self.is_by_custom and isinstance(y, bool):
             self.label = True
-        self.counts[y] = self.counts.get(y, 0.0) + weight
+        before = self.counts.get(y, 0.0)
+        self.counts[y] = before + weight
+        if before < USUAL <= before + weight and self.label not in self.counts:
+            self._warn_if_absent()
 
-    def _is_real(self, y: Label) -> bool:
-        return self.counts.get(y, 0.0) >= max(ESTABLISHED, self.counts.get(self.label, 0.0) / 10)
+    def _warn_if_absent(self) -> None:
+        """It may be a third class that is yet to come, so this is no error."""
+        if sum(count >= USUAL for count in self.counts.values()) == 2:
+            warn(f"positive: {unknown_label(self.label, self.counts, 'the classes')}", UserWarning)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(upgraded_positive(state))

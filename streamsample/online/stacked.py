@@ -13,7 +13,7 @@ from typing import Any, Self
 from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
-from streamsample.online.blend import Forecasts
+from streamsample.online.blend import Blend, Forecasts
 from streamsample.online.calibrated import Calibrating, Scoring, sampler_in
 from streamsample.online.calibrator import importance_weight, normalised
 from streamsample.online.labelling import teach
@@ -86,8 +86,9 @@ class Stacked(Calibrating):
         self._stands_for: dict[Label, float] = {}  # behind a relay: recent events for one, by class
         self._start(least_scored=1.0, seed=0)
 
-    def _first_weights(self) -> list[float]:
-        return [(1.0 - FALLBACK) * weight for weight in super()._first_weights()] + [FALLBACK]
+    def _new_blend(self) -> Blend:
+        n_forecasts = 1 + len(self._unresampled)
+        return Blend([(1.0 - FALLBACK) / n_forecasts] * n_forecasts + [FALLBACK])
 
     def _parts(self) -> list[tuple[Any, StreamSampler | None]]:
         return [(model, sampler_in(model)) for model in self.models.values()]

@@ -57,7 +57,7 @@ class Thresholded(Wrapper):
         must be given. An event that is not flagged gets the likeliest other class.
     horizon
         The number of events over which `alert_rate` holds, so that a wave can spend the alerts that
-        a quiet time has saved. By default, those of 300 alerts. 1 keeps the count tight.
+        a quiet time has saved. By default, those of 240 alerts. 1 keeps the count tight.
     by
         A feature whose values each get the `alert_rate`, over a horizon of their own events. It
         may have 256 values. The events that lack it share one more budget.
@@ -223,8 +223,13 @@ class Thresholded(Wrapper):
             return scoring, self._calibrating.publish(x, scoring)
         return scoring, self._calibrating.real_proba(scoring)
 
+    # These two are for the service, not for users.
+
+    def check_label(self, y: Label) -> None:
+        self._positive.check(y)
+
     def allow_for_late_labels(self, factors: Mapping[Label, float]) -> None:
-        # For the service, not for users: each class's true events for one that is learned in time.
+        # Each class's true events for one that is learned in time.
         factor = factors.get(self._positive.label, 1.0)
         if factor != self._late_factor:  # a wrapper's `__setattr__` is slow, and this is each event
             self._late_factor = factor

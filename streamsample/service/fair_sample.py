@@ -105,10 +105,11 @@ class FairSample:
         proba = first.probabilities if first.ready else None
         if proba and isnan(sum(proba.values())):
             proba = None
-        if first.audit and due.y is not None:
-            fairness.note_audit()
-        elif proba and positive is not None:
-            fairness.note_flag(proba.get(positive, 0.0), label, first.flags(positive))
+        if proba and positive is not None:
+            p = proba.get(positive, 0.0)
+            fairness.note_flag(p, label, first.flags(positive), bool(first.audit_rate))
+        else:
+            fairness.note_unscored(label)
         seen = self._sampler.seen if self._sampler and not proba else {}
         fairness.note_class(proba or (seen if len(seen) > 1 else {}), label, positive)
         fairness.judge()

@@ -27,14 +27,15 @@ log = logging.getLogger(__package__)
 ONLY_FLAGGED = "only flagged events get labels"
 ONLY_ONE_CLASS = "only one class gets labels"
 REMEDIES = {
-    ONLY_FLAGGED: "give the service an audit_rate",
+    ONLY_FLAGGED: "review a sample of the others with audit_rate, or give slow labels a min_age",
     ONLY_ONE_CLASS: "give the join a default_label",
 }
 
 # Near is within twice the alerts' median distance from the threshold, and within this, in log odds.
 WIDEST = 3.0  # without it, a model whose task has become easy is taken for unfair
 MEDIAN_STEP = 1.05  # a factor, for each alert
-HARMLESS = 0.05  # misses for each catch
+HARMLESS = 0.05  # misses for each catch,
+MOST_MISSES = 2.0  # and the most that one catch can show
 MEMORY = 50  # events, for the mean probability
 _TINY = 1e-12
 
@@ -47,6 +48,7 @@ class Fairness:
             state = {}
         self._default = default
         self._unflagged = Shortage(**state.get("unflagged", {}))
+        self._has_audit: bool = state.get("has_audit", False)
         self._threshold: float = state.get("threshold", 0.0)  # as the decisions show it
         self._distance: float = state.get("distance", 0.1)
         self._other_classes = Shortage(**state.get("other_classes", {}))
@@ -59,6 +61,7 @@ class Fairness:
         return {
             "default": self._default,
             "unflagged": asdict(self._unflagged),
+            "has_audit": self._has_audit,
             "threshold": self._threshold,
             "distance": self._distance,
             "other_classes": asdict(self._other_classes),
@@ -66,21 +69,39 @@ class Fairness:
             "mean_of_others": self._mean_of_others,
         }
 
-    def note_flag(self, p: float, y: Label, is_flagged: bool) -> None:
-        """`p` is the event's probability for the positive class."""
+    def note_flag(self, p: float, y: Label, is_flagged: bool, has_audit: bool) -> None:
+        """`p` is for the positive class. With an audit, only the reviewed events are shown."""
+        if has_audit != self._has_audit:
+            self._has_audit = has_audit
+            self._unflagged = Shortage()
+        most = 1.0
+        if self._default is None:
+            expected, counts = 1.0, y is not None
+        elif (
+            has_audit
+        ):  # it finds too few misses to tell, but the cleared ones must be reported alike
+            expected, counts = 1.0 - p, y is not None and (y == self._default or not is_flagged)
+        else:
+            most = MOST_MISSES
+            expected = p * self._is_near_threshold(p, is_flagged)
+            counts = y not in (None, self._default)
+
         test = self._unflagged
-        expected = 1.0 if self._default is None else p * self._is_near_threshold(p, is_flagged)
-        is_reported = y is not None and y != self._default
         if is_flagged:
             test.in_rest += expected
-            if is_reported and expected:
-                test.count_label_in_rest(HARMLESS)
+            if counts and expected:
+                test.count_label_in_rest(most, HARMLESS)
             return
         test.in_part += expected
-        if is_reported:
+        if counts:
             test.count_label_in_part()
         elif y is None and test.due:
             test.count_unlabelled()
+
+    def note_unscored(self, y: Label) -> None:
+        """No alert was raised for the event, so its label cannot have come from one."""
+        if y not in (None, self._default):
+            self._unflagged.count_label_in_part()
 
     def _is_near_threshold(self, p: float, is_flagged: bool) -> bool:
         distance = logit(p) - self._threshold
@@ -92,10 +113,6 @@ class Fairness:
             step = MEDIAN_STEP if distance > self._distance else 1 / MEDIAN_STEP
             self._distance = max(self._distance * step, 0.01)
         return is_near
-
-    def note_audit(self) -> None:
-        """An audited event has its outcome. If that is the default, it was still looked at."""
-        self._unflagged.count_label_in_part()
 
     def note_class(self, odds: Mapping[Label, float], y: Label, positive: Label) -> None:
         """`odds` are empty if nothing is known yet, but that the positive class is the rare one."""

@@ -11,7 +11,7 @@ import msgspec
 from river import base
 
 from streamsample.core.labels import Label, list_labels, unknown_label
-from streamsample.core.positive import PositiveInDoubt, are_customary, check_customary
+from streamsample.core.positive import PositiveInDoubt, check_customary, customary_positive
 from streamsample.online.labelling import Labelling, teach
 from streamsample.online.models import dry_run, final_step, has_an_opinion, is_bare_tree, layers
 from streamsample.online.stacked import Stacked
@@ -106,6 +106,8 @@ class Learner:
         self._n_audited = counts.get("audited", 0)
         self._named_positive = settings.positive
         self._audit_rate = settings.audit_rate
+        if saved.get("audit_rate") and not settings.audit_rate:
+            log.warning("The audit ends, as this run is given no audit_rate")
         self._failures: Counter[Label] = Counter()  # in a row; a sampler may hide some classes'
         self._monitor = Monitor(saved.get("quality", {}), settings.audit_rate)
         self.refits = Refits.of(model)
@@ -131,6 +133,8 @@ class Learner:
         default = settings.join.default_label
         if default is not None:
             default = self.classes.add(self.classes.find(default))
+            if self._thresholded:
+                self._thresholded.check_label(default)
         self._labels_come_apart = saved.get("labels_come_apart", False) or default is not None
         join = saved.get("join", {})
         self.join = migrations.join_type(join)(
@@ -154,7 +158,7 @@ class Learner:
             return self._thresholded.positive_class
         if self._named_positive is not None:
             return self._named_positive
-        return 1 if are_customary(self.classes.known) else None
+        return customary_positive(self.classes.known, self.sampler.seen if self.sampler else {})
 
     def process(self, event: Event | BadEvent, scored: bool) -> Outcome:
         """Take a message. Nothing changes until every check has passed."""
@@ -183,15 +187,13 @@ class Learner:
         key = key_of(event.id)
         if event.time:
             self.join.check_time(event.time)
+        if self._thresholded and y is not None:  # now, and not only at the end of the wait
+            self._thresholded.check_label(y)
         known = self.join.find(key, for_label=y is not None)
         outcome = Outcome(self._is_event(event.x, y, known), y is not None)
-        if (
-            known
-            and y is None
-            and (first := unpacked(self.join.first_score(known)).score(event.id))
-        ):
-            self.join.add(key, known, b"", None, None, event.rate, event.time)
-            outcome.score = first if scored else None
+        if known and (first_score := self._score_for_retry(event, y, known)):
+            self.join.count_retry()
+            outcome.score = first_score if scored else None
             return outcome
         body = None
         if outcome.took_event:
@@ -222,6 +224,14 @@ class Learner:
             outcome.error = self._unused_features(event.x)
         outcome.failures = self.learn_due()
         return outcome
+
+    def _score_for_retry(self, event: Event, y: Label, known: Entry) -> Score | None:
+        """The first score, if the message repeats an event and any label that it brought."""
+        if y is not None:
+            is_whole = not self._labels_come_apart and _present(event.x)
+            if not (is_whole and self.join.has_label(known, y)):
+                return None
+        return unpacked(self.join.first_score(known)).score(event.id)
 
     def start_audit(self, audit_rate: float | None, positive: Label) -> None:
         """From the next event on. A backtest does so after its warm-up."""
@@ -443,7 +453,7 @@ class Learner:
             "counters": asdict(self.counters),
             "quality": self._monitor.state(),
             "sample": self.sample.state(),
-            "positive": self._named_positive,
+            "positive": None if self._thresholded else self._named_positive,
             "audit_rate": self._audit_rate,
             "classes": list(self.classes.known),
             "learned_classes": list(self._learned_classes),

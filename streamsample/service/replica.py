@@ -13,6 +13,7 @@ from typing import Any
 
 from streamsample._utils.checks import check_number
 from streamsample.service.errors import CheckpointError
+from streamsample.service.join.ids import key_of
 from streamsample.service.records import Score
 from streamsample.service.shared import load
 from streamsample.service.store.checkpoint import FilePath
@@ -62,7 +63,7 @@ class Replica:
         self._check_every = check_every
         self._checking = threading.Lock()
         self._deciding = threading.Lock()
-        self._scores: OrderedDict[str, Score] = OrderedDict()
+        self._scores: OrderedDict[int, Score] = OrderedDict()
         self._checked_at = monotonic()
         self._version = _version(self._path)  # first, so that a save during the load is noticed
         self._model = load(self._path)
@@ -72,13 +73,13 @@ class Replica:
         self._keep_up()
         if id is None:
             return self._model.predict(x)
+        key = key_of(id)
         with self._deciding:
-            name = str(id)
-            if name not in self._scores:
-                self._scores[name] = self._score(x, id)
+            if key not in self._scores:
+                self._scores[key] = self._score(x, id)
                 if len(self._scores) > REMEMBERED:
                     self._scores.popitem(last=False)
-            score = self._scores[name]
+            score = self._scores[key]
         return replace(score, id=id, probabilities=score.probabilities.copy())
 
     def _score(self, x: Mapping[Any, Any] | str, id: Any) -> Score:

@@ -25,7 +25,7 @@ from streamsample.service.store.checkpoint import Checkpoint, FilePath, dumps
 
 log = logging.getLogger(__package__)
 
-OF_THE_OLD_MODEL = ("features", "learned_classes", "is_ready", "quality", "positive")
+OF_THE_OLD_MODEL = ("features", "learned_classes", "is_ready", "quality")
 TRIED = 100  # waiting events
 
 _MAY_CHANGE = "|".join([*TARGETS, *GOALS, *OF_A_BUDGET, "positive", "every"])

@@ -15,7 +15,6 @@ from dataclasses import dataclass
 SUSPECTED = 4.0  # if a model learned on until the proof, a recall of 0.8 would end at 0.6
 PROVEN = 20.0
 RELIEF = 5.0  # so a part that gets a fifth of its expected labels has no shortage
-MOST_PER_LABEL = 2.0  # so a proof takes ten labels, and an outage of all labels gives none
 GAPS = 8  # between the rest's labels that are averaged, as one is too noisy to divide by
 _TINY = 1e-12
 
@@ -30,10 +29,13 @@ class Shortage:
     in_rest: float = 0.0
     usual_in_rest: float = 1.0
 
-    def count_label_in_rest(self, harmless: float = 0.0) -> None:
-        """`harmless` is a shortage for each such label that must never add up."""
+    def count_label_in_rest(self, most: float = 1.0, harmless: float = 0.0) -> None:
+        """One such label shows at `most` so many to be due, so an outage of all proves nothing.
+
+        A `harmless` shortage for each never adds up.
+        """
         self.usual_in_rest += (self.in_rest - self.usual_in_rest) / GAPS
-        self.due = min(self.due + self.in_part / (self.usual_in_rest + _TINY), MOST_PER_LABEL)
+        self.due = min(self.due + self.in_part / (self.usual_in_rest + _TINY), most)
         self.in_part = self.in_rest = 0.0
         self._add(-harmless)
 

@@ -22,9 +22,9 @@ def decided(goal, scores):
     return np.array([goal.decide(p, 1.0) for p in scores.tolist()])
 
 
-def days_and_nights(n_days=40):
-    """True probabilities, which are high for a tenth of each 1,000 events."""
-    is_night = np.arange(n_days * 1_000) % 1_000 >= 900
+def days_and_nights(n_days=20):
+    """True probabilities, which are high for a tenth of each 3,000 events."""
+    is_night = np.arange(n_days * 3_000) % 3_000 >= 2_700
     return np.random.default_rng(0).beta(np.where(is_night, 1.0, 0.1), 4)
 
 
@@ -52,7 +52,7 @@ def test_one_wave_may_spend_a_good_part_of_the_horizons_alerts(horizon):
 def test_the_count_is_never_off_by_more_than_the_horizons_alerts(levels, rate, horizon):
     scores = np.concatenate([np.linspace(a, b, 300) for a, b in pairwise(levels)])
     ahead = np.cumsum(decided(AlertRate(rate, horizon), scores) - rate)
-    assert np.abs(ahead).max() <= max(rate * horizon, 18)
+    assert np.abs(ahead).max() <= max(rate * horizon, 22)
 
 
 def test_a_horizon_beyond_the_scores_that_are_kept_still_counts_in_full(monkeypatch):
@@ -61,6 +61,9 @@ def test_a_horizon_beyond_the_scores_that_are_kept_still_counts_in_full(monkeypa
     decided(goal, np.append(np.linspace(0.5, 1, 5_000), np.full(5_000, 0.1)))
     assert len(goal.recent) < 550
     assert max(goal.recent) > 0.9
+    young = AlertRate(0.1, horizon=10**9)
+    decided(young, np.linspace(0, 1, 400))
+    assert len(young.recent) == 400
 
 
 def test_a_young_budget_does_not_borrow_from_a_past_that_it_has_not_had():

@@ -6,6 +6,7 @@ from river import base
 from scipy.special import expit, logit
 
 import streamsample as ss
+from streamsample.evaluate import compare
 from streamsample.online.platt import Platt
 from streamsample.online.priors import Priors
 from tests import drifts
@@ -109,3 +110,21 @@ def test_auto_scores_all_of_the_common_events_and_calibrated_a_fifth():
     )
     assert auto.candidates["none"].predictions == len(events)
     assert single.model.predictions == pytest.approx(1_000, rel=0.15)
+
+
+@pytest.mark.parametrize("delay", [0, 600])
+def test_a_model_that_knows_its_own_waves_loses_nothing(delay):
+    """The labels of a wave raise the prior too, which must not count it twice."""
+    rates = np.where(np.arange(30_000) % 3_000 < 300, 0.3, 0.02)
+    events, truth = drifts.stream(0, rates)
+    told = [({"p": p}, y) for p, (_, y) in zip(truth[:, 1].tolist(), events, strict=True)]
+    p = compare([ss.Calibrated(Told(), seed=1)], told, delay=delay).to_frame().iloc[:, -2]
+    assert drifts.regret(np.column_stack([1 - p, p]), truth) < 1.005
+
+
+def test_small_probabilities_stay_true_while_a_model_grows_surer_of_itself():
+    events, truth = drifts.stream(0, np.full(60_000, 0.005))
+    ratios = logit(truth[:, 1]) - logit(0.005)
+    answers = expit(logit(0.005) + ratios * np.linspace(0.1, 1, len(ratios)))
+    p = calibrated(answers, events)[10_000:, 1]
+    assert p[p < 1e-3].sum() == pytest.approx(truth[10_000:, 1][p < 1e-3].sum(), rel=0.25)

@@ -62,8 +62,8 @@ def test_the_cost_is_near_that_of_the_best_threshold_in_hindsight(drift, miss_co
 
 @pytest.mark.slow
 @pytest.mark.parametrize("drift", ["steady", "rate jumps", "concept jumps"])
-def test_an_alert_rate_holds_in_each_stretch_and_is_spent_well(drift):
-    flagged, labels, _ = played(drift, alert_rate=0.03)
+def test_a_tight_alert_rate_holds_in_each_stretch_and_is_spent_well(drift):
+    flagged, labels, _ = played(drift, alert_rate=0.03, horizon=1)
     assert flagged.reshape(4, -1).mean(axis=1) == pytest.approx([0.03] * 4, rel=0.1)
     assert labels[flagged == 1].mean() > 8 * labels.mean()
 
@@ -189,6 +189,12 @@ def test_other_labels_need_positive_and_change_nothing_without_it(names):
     assert train(model, events).predict_one({"a": 2.0, "b": 0.0}) == names[1]
 
 
+def test_a_positive_class_that_never_comes_is_named():
+    model = ss.Thresholded(naive_bayes.GaussianNB(), positive="frod")
+    with pytest.warns(UserWarning, match="'frod' .* is not in the classes"):
+        train(model, [(x, "fraud" if y else "ok") for x, y in blobs(0, 1_500)])
+
+
 def test_a_model_that_was_trained_on_other_labels_needs_positive_to_decide():
     trained = train(naive_bayes.GaussianNB(), [(x, "ab"[y]) for x, y in blobs(0, 200)])
     with pytest.raises(ValueError, match="name one to flag in positive"):
@@ -243,6 +249,7 @@ def test_a_refused_event_changes_nothing(options, y, keywords, message):
         (lambda: new(horizon=1_000), "horizon is for a budget"),
         (lambda: new(recall=0.9, by="shop"), "by is for a budget"),
         (lambda: new(alert_rate=0.1, horizon=0.5), "horizon, a number of events"),
+        (lambda: new(alert_rate=0.1, by=["shop", "day"]), "name of one feature"),
         (lambda: new(miss_cost=0), "miss_cost must be"),
         (lambda: new(f_beta="2"), "f_beta must be"),
         (lambda: new(positive="fraud"), "binary: LogisticRegression"),

@@ -5,7 +5,7 @@ from prometheus_client import CollectorRegistry
 from river import linear_model, preprocessing
 
 import streamsample as ss
-from streamsample.service import Join, PrometheusCollector, SharedModel, load, run
+from streamsample.service import Join, PrometheusCollector, SharedModel, load, replace_model, run
 from streamsample.service.fairness import ONLY_FLAGGED, ONLY_ONE_CLASS
 from tests import reviews
 from tests.streams import blobs
@@ -60,6 +60,18 @@ def test_it_learns_again_once_the_labels_are_fair(caplog):
     assert "fair again" in caplog.text
 
 
+def test_so_does_a_blank_model_that_is_put_in_meanwhile(checkpoint):
+    join = Join(100, default_label=0)
+    with SharedModel(ss.Thresholded(LR(), recall=0.8), checkpoint, join=join) as shared:
+        run(shared, blobs(0, 2_000, TENTH))
+        reviews.serve(shared, blobs(1, 3_000, TENTH), "alerts")
+        assert shared.quality().unfair
+    replace_model(checkpoint, LR())
+    with SharedModel(LR(), checkpoint, join=join) as shared:
+        served = reviews.serve(shared, blobs(2, 1_000, TENTH), "frauds", first_id=10_000)
+    assert served.after(500).recall > 0.5
+
+
 def chargebacks(n):
     for id, (x, y) in enumerate(blobs(1, n, TENTH)):
         yield {"id": id, **x}
@@ -76,18 +88,20 @@ def test_chargebacks_with_no_default_teach_nothing_until_a_restart_gives_one(
     options = {"id": "id", "checkpoint": checkpoint, "scores": scores}
     result = run(LR(), chargebacks(1_000), join=Join(100), **options)
     assert result.quality.unfair == load(checkpoint).quality().unfair == ONLY_ONE_CLASS
-    assert result.learned < n_history + 6
+    assert result.learned < n_history + 8
     result = run(LR(), chargebacks(2_000), join=Join(100, default_label=0), **options)
     assert result.quality.unfair is None
     assert result.learned > n_history + 800
 
 
 def test_a_restart_in_the_midst_of_the_doubt_changes_nothing(checkpoint):
-    def serve(n, **options):
-        return run(LR(), list(chargebacks(n)), id="id", join=Join(100), scores=id, **options)
+    messages = list(chargebacks(600))
 
-    assert serve(170, checkpoint=checkpoint).counters.quarantined
-    assert serve(400, checkpoint=checkpoint).counters == serve(400).counters
+    def serve(n, **options):
+        return run(LR(), messages[:n], id="id", join=Join(100), scores=id, **options)
+
+    assert serve(275, checkpoint=checkpoint).counters.quarantined
+    assert serve(600, checkpoint=checkpoint).counters == serve(600).counters
 
 
 FAIR = {

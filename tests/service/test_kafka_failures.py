@@ -289,7 +289,8 @@ def test_a_partition_that_was_long_idle_gets_one_score_first_again(own_mock, mon
             yield from [{"id": "k", "n": 0}] * 3
             assert len(own_mock.read(topic)) == 3 * hour + 1
 
-    assert run(Recorder(), events(), id="id", scores=sink).counters.scored == 9
+    counters = run(Recorder(), events(), id="id", scores=sink).counters
+    assert (counters.scored, counters.repeated) == (1, 8)
 
 
 def test_a_sink_that_may_not_write_idempotently_names_the_right(own_mock):

@@ -206,6 +206,12 @@ class JoinState:
         row = self.tables.scores.get(known.seq) or self._queue.get(known.seq)
         return row.score if row else None
 
+    def has_label(self, known: Entry, y: Label) -> bool:
+        return known.code == self._codes.get(y)
+
+    def count_retry(self) -> None:
+        self.counts.repeated += 1
+
     def _forgets_before(self, for_label: bool) -> float:
         windows = REMEMBERED if for_label and self._default is not None else REPEATS_WITHIN
         return self._clock.now - windows * self._max_age
@@ -284,6 +290,8 @@ class JoinState:
             return None
         if new.score:  # it was not scored when it first came
             self._keep_score(known.seq, new)
+            if waiting:
+                self._queue.put(known.seq, replace(waiting, score=new.score))
         if new.code in (NO_LABEL, known.code) or known.code == UNKNOWN_LABEL:
             self.counts.repeated += 1
             return None
