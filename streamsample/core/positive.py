@@ -20,7 +20,7 @@ def are_customary(labels: Collection[Label]) -> bool:
 
 
 def negative_in(counts: Mapping[Label, float]) -> int:
-    return -1 if counts.get(-1, 0) > counts.get(0, 0) else 0
+    return -1 if counts.get(-1, -1) > counts.get(0, -1) else 0
 
 
 def is_stray(y: Label, counts: Mapping[Label, float], positive: Label) -> bool:
@@ -29,12 +29,13 @@ def is_stray(y: Label, counts: Mapping[Label, float], positive: Label) -> bool:
 
 
 def customary_positive(labels: Collection[Label], counts: Mapping[Label, float]) -> Label:
-    """1 if the labels are customary, but for a few strays beside 0 or -1. Otherwise None."""
+    """1 if the labels are customary, but for a few strays beside both. Otherwise None."""
     if are_customary(labels):
         return 1
     negative = negative_in(counts)
     others = (y for y in labels if y not in (negative, 1))
-    return 1 if negative in labels and all(is_stray(y, counts, 1) for y in others) else None
+    has_both = negative in labels and 1 in labels
+    return 1 if has_both and all(is_stray(y, counts, 1) for y in others) else None
 
 
 def check_customary(labels: Collection[Label]) -> None:

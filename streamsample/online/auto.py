@@ -95,8 +95,8 @@ class AutoSampler(Calibrating):
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The probability of each class in the real stream, or under `desired_dist` if given."""
-        real = self._predict(x, kwargs)
+        real, at_prior = self._predict(x, kwargs)
         if self.sampler.target.shares is None:
             return real
         factors = self._calibrator.factors_to(self.sampler.target)
-        return normalised({label: p * factors.get(label, 1.0) for label, p in real.items()})
+        return normalised({label: p * factors.get(label, 1.0) for label, p in at_prior.items()})

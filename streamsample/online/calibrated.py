@@ -18,7 +18,7 @@ from streamsample.online.blend import Blend, Forecasts
 from streamsample.online.calibrator import Calibrator, Reading, importance_weight, normalised
 from streamsample.online.focused import FocusedUnderSampler
 from streamsample.online.labelling import LagMeter
-from streamsample.online.levels import LEAST_LAG, Levels
+from streamsample.online.levels import LEAST_LAG, LEAST_RARE, Levels
 from streamsample.online.models import (
     accepted,
     binary_name,
@@ -163,12 +163,12 @@ class Calibrating(Wrapper):
         self._blend.learn(forecasts, y, weight)
 
     def _levels_for(self, lag: float) -> Levels | None:
-        prior = self._calibrator.prior
-        if lag < LEAST_LAG or len(prior) < 2:
-            if self._levels:
-                self._levels = None
-        elif not self._levels or self._levels.n_classes != len(prior):
-            self._levels = Levels(prior, 1 + len(self._unresampled))
+        calibrator = self._calibrator
+        is_current = self._levels and self._levels.n_classes == len(calibrator.prior)
+        if lag < LEAST_LAG:
+            self._levels = None
+        elif not is_current and calibrator.priors.n_rarest() >= LEAST_RARE:
+            self._levels = Levels(calibrator.prior, 1 + len(self._unresampled))
         return self._levels
 
     def _probe(self, x: Any, kwargs: dict[str, Any], scoring: Any) -> Any:
@@ -188,7 +188,7 @@ class Calibrating(Wrapper):
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The probability of each class in the real stream."""
-        return self._predict(x, kwargs)
+        return self._predict(x, kwargs)[0]
 
     def predict_balanced_one(self, x: Any, **kwargs: Any) -> Label:
         """The likeliest class once the probabilities are moved to the desired mix."""
@@ -196,19 +196,21 @@ class Calibrating(Wrapper):
 
     def predict_both_one(self, x: Any, **kwargs: Any) -> tuple[Label, dict[Label, float]]:
         """The balanced decision and the real-stream probabilities, from one scoring."""
-        real = self._predict(x, kwargs)
+        real, at_prior = self._predict(x, kwargs)
         factors = self._calibrator.factors_to(self.sampler.target)
         decision, most = None, 0.0
-        for label, p in real.items():
+        for label, p in at_prior.items():
             if (balanced := p * factors.get(label, 1.0)) > most or decision is None:
                 decision, most = label, balanced
         return decision, real
 
-    def _predict(self, x: Any, kwargs: dict[str, Any]) -> dict[Label, float]:
+    def _predict(self, x: Any, kwargs: dict[str, Any]) -> tuple[dict[Label, float], Proba]:
+        """The answer, and the one that goes with the calibrator's prior, which is not steadied."""
         scoring = self.ask(x, kwargs)
         if not kwargs:
             self.last_scoring.keep(x, scoring)
-        return self.publish(x, scoring)
+        real = self.publish(x, scoring)
+        return real, self._calibrated(scoring) if self._levels else real
 
     # These four ask the models, and use their answers. They are for `Thresholded`, not for users.
 

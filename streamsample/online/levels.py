@@ -27,6 +27,7 @@ from streamsample.online.platt import Proba
 from streamsample.online.priors import garrote
 
 LEAST_LAG = 100  # events; sooner labels are prompt, as the prior is hardly refreshed more often
+LEAST_RARE = 50  # events learned before; a younger level is no reference, and can be twice too high
 PROBES = 8  # of the commonest class, and as many of the others
 WINDOW = 3  # lags; with 2, the flights' log loss is 6% higher
 STEPS = 4  # in a lag, at each of which the level is noted

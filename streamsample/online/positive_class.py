@@ -39,6 +39,12 @@ class PositiveClass:
             elif y != negative and not is_stray(y, counts, 1):
                 check_customary(counts)
 
+    def expect(self, y: Label) -> None:
+        """The same for a label that will be learned later. From now on, others may be strays."""
+        self.check(y)
+        if y in (0, -1):
+            self.counts.setdefault(y, 0.0)
+
     def check_answer(self, proba: Mapping[Label, float]) -> None:
         """The same for the classes of a model that has not learned here."""
         if self.is_by_custom and not self.counts:

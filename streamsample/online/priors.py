@@ -130,6 +130,10 @@ class Priors:
         events = self.quick[EVENTS] + _TINY
         return events[self.window_classes].min() / events
 
+    def n_rarest(self) -> float:
+        """The rarest class's events in the slow counts, or 0 before the second class."""
+        return self.slow[EVENTS, self.window_classes].min() if len(self.labels) > 1 else 0.0
+
     def _in_columns(self, counts: Counter[Label]) -> list[int]:
         return [counts[label] for label in self.labels]
 

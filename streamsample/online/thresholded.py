@@ -225,8 +225,8 @@ class Thresholded(Wrapper):
 
     # These two are for the service, not for users.
 
-    def check_label(self, y: Label) -> None:
-        self._positive.check(y)
+    def expect_label(self, y: Label) -> None:
+        self._positive.expect(y)
 
     def allow_for_late_labels(self, factors: Mapping[Label, float]) -> None:
         # Each class's true events for one that is learned in time.

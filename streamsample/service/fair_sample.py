@@ -108,8 +108,8 @@ class FairSample:
         if proba and positive is not None:
             p = proba.get(positive, 0.0)
             fairness.note_flag(p, label, first.flags(positive), bool(first.audit_rate))
-        else:
-            fairness.note_unscored(label)
+        elif not first.ready:
+            fairness.note_unready(label)
         seen = self._sampler.seen if self._sampler and not proba else {}
         fairness.note_class(proba or (seen if len(seen) > 1 else {}), label, positive)
         fairness.judge()

@@ -54,6 +54,7 @@ class Fairness:
         self._other_classes = Shortage(**state.get("other_classes", {}))
         self._coming_class: Label = state.get("coming_class")
         self._mean_of_others: float = state.get("mean_of_others", 1.0)
+        self._n_in_mean: int = state.get("n_in_mean", 0)
         self.cause = self._proven_cause()
         self.judge()
 
@@ -67,6 +68,7 @@ class Fairness:
             "other_classes": asdict(self._other_classes),
             "coming_class": self._coming_class,
             "mean_of_others": self._mean_of_others,
+            "n_in_mean": self._n_in_mean,
         }
 
     def note_flag(self, p: float, y: Label, is_flagged: bool, has_audit: bool) -> None:
@@ -98,8 +100,8 @@ class Fairness:
         elif y is None and test.due:
             test.count_unlabelled()
 
-    def note_unscored(self, y: Label) -> None:
-        """No alert was raised for the event, so its label cannot have come from one."""
+    def note_unready(self, y: Label) -> None:
+        """A model that is not ready flags nothing, so the label cannot have come from an alert."""
         if y not in (None, self._default):
             self._unflagged.count_label_in_part()
 
@@ -127,15 +129,16 @@ class Fairness:
         if y is None:
             ratio = (of_others + _TINY) / (self._mean_of_others + _TINY)
             test.count_unlabelled(1.0 if is_positive else math.log(ratio))
-        elif y == self._coming_class:
-            test.count_label_in_rest()
+        elif y == self._coming_class:  # a burst brings long runs of the positive class
+            test.count_label_in_rest(1.0 if is_positive else MOST_MISSES)
         else:
             test.count_label_in_part(RELIEF if total else PROVEN)
             if not test.evidence:
                 self._coming_class = y
                 self._other_classes = Shortage()
-        if not is_positive:
-            self._mean_of_others += (of_others - self._mean_of_others) / MEMORY
+        if of_others < 1.0 and not is_positive:
+            self._n_in_mean = min(self._n_in_mean + 1, MEMORY)
+            self._mean_of_others += (of_others - self._mean_of_others) / self._n_in_mean
 
     def judge(self) -> None:
         """Bring `is_in_doubt` and `cause` up to date."""

@@ -134,7 +134,7 @@ class Learner:
         if default is not None:
             default = self.classes.add(self.classes.find(default))
             if self._thresholded:
-                self._thresholded.check_label(default)
+                self._thresholded.expect_label(default)
         self._labels_come_apart = saved.get("labels_come_apart", False) or default is not None
         join = saved.get("join", {})
         self.join = migrations.join_type(join)(
@@ -188,7 +188,7 @@ class Learner:
         if event.time:
             self.join.check_time(event.time)
         if self._thresholded and y is not None:  # now, and not only at the end of the wait
-            self._thresholded.check_label(y)
+            self._thresholded.expect_label(y)
         known = self.join.find(key, for_label=y is not None)
         outcome = Outcome(self._is_event(event.x, y, known), y is not None)
         if known and (first_score := self._score_for_retry(event, y, known)):
@@ -227,11 +227,9 @@ class Learner:
 
     def _score_for_retry(self, event: Event, y: Label, known: Entry) -> Score | None:
         """The first score, if the message repeats an event and any label that it brought."""
-        if y is not None:
-            is_whole = not self._labels_come_apart and _present(event.x)
-            if not (is_whole and self.join.has_label(known, y)):
-                return None
-        return unpacked(self.join.first_score(known)).score(event.id)
+        if y is None or (self.join.has_label(known, y) and self._is_event(event.x, y, None)):
+            return unpacked(self.join.first_score(known)).score(event.id)
+        return None
 
     def start_audit(self, audit_rate: float | None, positive: Label) -> None:
         """From the next event on. A backtest does so after its warm-up."""

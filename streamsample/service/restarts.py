@@ -11,9 +11,10 @@ from river import base
 
 from streamsample.core.labels import Label
 from streamsample.online.goals import GOALS, OF_A_BUDGET
-from streamsample.online.models import check_classifier, dry_run, layers, relabels
+from streamsample.online.models import check_classifier, dry_run, final_step, layers, relabels
 from streamsample.online.refitted import Refitted
 from streamsample.online.stacked import Stacked
+from streamsample.online.thresholded import Thresholded
 from streamsample.online.wrapper import TARGETS, Wrapper
 from streamsample.service import migrations
 from streamsample.service.classes import classes_of
@@ -120,6 +121,8 @@ def replace_model(checkpoint: FilePath, model: Any) -> None:
             state["features"] = {"types": Types(None, types).only_declared().state()}
         state["models"] = dumps((model, calibrated(model)))
         state["description"] = describe(model)
+        if isinstance(final_step(model), Thresholded):  # it names the class itself
+            state["positive"] = None
         tables = Tables(file, state["join"].get("tables", {}))
         migrations.fill_tables(tables, saved)
         _try_waiting_events(model, tables.queue, classes.known)

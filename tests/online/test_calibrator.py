@@ -7,6 +7,7 @@ from scipy.special import expit, logit
 
 import streamsample as ss
 from streamsample.evaluate import compare
+from streamsample.online import platt
 from streamsample.online.platt import Platt
 from streamsample.online.priors import Priors
 from tests import drifts
@@ -122,9 +123,15 @@ def test_a_model_that_knows_its_own_waves_loses_nothing(delay):
     assert drifts.regret(np.column_stack([1 - p, p]), truth) < 1.005
 
 
-def test_small_probabilities_stay_true_while_a_model_grows_surer_of_itself():
+def test_small_probabilities_are_truer_for_following_a_model_that_grows_surer(monkeypatch):
     events, truth = drifts.stream(0, np.full(60_000, 0.005))
     ratios = logit(truth[:, 1]) - logit(0.005)
     answers = expit(logit(0.005) + ratios * np.linspace(0.1, 1, len(ratios)))
-    p = calibrated(answers, events)[10_000:, 1]
-    assert p[p < 1e-3].sum() == pytest.approx(truth[10_000:, 1][p < 1e-3].sum(), rel=0.25)
+
+    def over_the_truth():
+        p = calibrated(answers, events)[10_000:, 1]
+        return p[p < 1e-3].sum() / truth[10_000:, 1][p < 1e-3].sum()
+
+    followed = over_the_truth()
+    monkeypatch.setattr(platt, "SPREAD_POWER", 0.0)
+    assert 1.3 * over_the_truth() < followed < 1

@@ -10,6 +10,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from streamsample.online import calibrated
 from streamsample.service import Join, run
 from tests.service.format_1 import OneOfEach
 from tests.service.helpers import as_lines, payments, with_late_labels
@@ -35,6 +36,7 @@ def state_in(checkpoint):
 
 
 if __name__ == "__main__":
+    calibrated.LEAST_RARE = 10  # so that the file holds the levels too
     with tempfile.TemporaryDirectory() as folder:
         learn(SAVED_AFTER, Path(folder, "events.jsonl"), Path(folder, "made"))
         shutil.copy(Path(folder, "made"), FORMAT_3)

@@ -48,7 +48,9 @@ def test_the_decision_is_thresholdeds(place):
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.slow
 def test_an_alert_rate_holds_while_the_labels_are_weeks_late(place):
-    scores, result, _ = served(PLACES[place](alert_rate=0.03), frauds.chargebacks, days=40)
+    scores, result, _ = served(
+        PLACES[place](alert_rate=0.03, horizon=1), frauds.chargebacks, days=40
+    )
     by_five_days = np.array([score.decision for score in scores[:40_000]]).reshape(8, -1)
     assert by_five_days.mean(axis=1) == pytest.approx([0.03] * 8, rel=0.1)
     assert result.quality.alert_rate == pytest.approx(0.03, rel=0.1)
@@ -57,7 +59,7 @@ def test_an_alert_rate_holds_while_the_labels_are_weeks_late(place):
 @pytest.mark.slow
 def test_decisions_that_were_not_published_leave_no_debt():
     messages, _ = frauds.messages(8, frauds.frauds_first, per_day=lambda day: 2_000)
-    model = ss.Thresholded(frauds.recipe_model(), alert_rate=0.05)
+    model = ss.Thresholded(frauds.recipe_model(), alert_rate=0.05, horizon=1)
     join = Join(timedelta(days=5), default_label=0)
     scores, _ = published(model, messages, id="id", time="at", join=join)
     assert not any(score.decision for score in scores if not score.ready)
@@ -212,6 +214,15 @@ def test_a_positive_class_in_doubt_stops_the_run_and_nothing_is_lost(
         run(wrong, events, checkpoint_every=10, **options)
     result = run(ss.Thresholded(naive_bayes.GaussianNB(), positive="b"), events, **options)
     assert (result.learned, result.model.positive_class) == (len(events), "b")
+
+
+def test_a_stray_label_during_the_first_wait_does_not_stop_the_run():
+    messages = [{"id": i, **x} for i, (x, _) in enumerate(blobs(0, 100))]
+    messages.insert(20, {"id": 3, "y": "unknown"})
+    model = ss.Thresholded(naive_bayes.GaussianNB())
+    assert run(model, messages, id="id", join=Join(50, default_label=0)).learned > 40
+    with pytest.raises(ValueError, match="name one to flag in positive"):
+        SharedModel(model.clone(), join=Join(50, default_label="ok"))
 
 
 def test_labels_are_read_in_the_case_that_positive_has():

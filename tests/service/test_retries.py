@@ -51,12 +51,12 @@ def test_the_first_score_comes_again_after_a_restart(case, checkpoint):
         assert [shared.predict({"a": 9.0, "b": 9.0}, id) for id in range(200)] == first
 
 
-@pytest.mark.parametrize("has_label", [False, True])
-def test_a_redelivered_message_writes_its_first_score_again(has_label):
+@pytest.mark.parametrize(("has_label", "default"), [(False, None), (True, None), (True, 0)])
+def test_a_redelivered_message_writes_its_first_score_again(has_label, default):
     events = enumerate(blobs(1, 300))
     messages = [{"id": id, **x, "y": y if has_label else None} for id, (x, y) in events]
     scores = []
-    run(reviews.warm(budget(), blobs(0, 300)), messages * 2, id="id", scores=scores.append)
+    run(reviews.warm(budget(), blobs(0, 300), default), messages * 2, id="id", scores=scores.append)
     assert scores[:300] == scores[300:]
 
 
