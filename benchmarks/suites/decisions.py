@@ -130,7 +130,10 @@ def cost(way, *job):
 def alert_error(rate, delay, events, *job):
     """From the first label on, as a model that has learned nothing may have no answer."""
     delay = min(delay, len(events) // 2)
-    return abs(decided({"alert_rate": rate}, events, *job, delay)[1][delay:].mean() / rate - 1)
+    return abs(
+        decided({"alert_rate": rate, "horizon": 1}, events, *job, delay)[1][delay:].mean() / rate
+        - 1
+    )
 
 
 def recall_error(recall, *job):
@@ -168,7 +171,7 @@ def threshold_rows(streams, seeds):
 
 def late_label_rows(paths, seeds):
     """Through the service, on the commits from the 180th day on, when every model is ready."""
-    goals = [None, {}, {"miss_cost": 5}, {"recall": 0.8}, {"alert_rate": 0.1}]
+    goals = [None, {}, {"miss_cost": 5}, {"recall": 0.8}, {"alert_rate": 0.1, "horizon": 1}]
     for path in paths:
         messages, times, classes = late_labels.read_commits(path)
         is_scored = times >= times.min() + 180 * late_labels.DAY

@@ -28,10 +28,8 @@ def is_stray(y: Label, counts: Mapping[Label, float], positive: Label) -> bool:
     return counts.get(y, 0) < max(ESTABLISHED, counts.get(positive, 0) / 10)
 
 
-def customary_positive(labels: Collection[Label], counts: Mapping[Label, float]) -> Label:
-    """1 if the labels are customary, but for a few strays beside both. Otherwise None."""
-    if are_customary(labels):
-        return 1
+def positive_among_strays(labels: Collection[Label], counts: Mapping[Label, float]) -> Label:
+    """1 if the labels are a customary pair and a few strays. Otherwise None."""
     negative = negative_in(counts)
     others = (y for y in labels if y not in (negative, 1))
     has_both = negative in labels and 1 in labels

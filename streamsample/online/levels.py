@@ -32,7 +32,7 @@ PROBES = 8  # of the commonest class, and as many of the others
 WINDOW = 3  # lags; with 2, the flights' log loss is 6% higher
 STEPS = 4  # in a lag, at each of which the level is noted
 # Of each kind of probe in a step, as each adds a little error. 1 costs 2% of the flights' loss.
-EXCHANGES = 3
+EXCHANGES = 32
 NOISE = 0.25  # of the excess; ignoring that much halves the loss on streams that have no bursts
 SURPRISE = 2.0  # events of a class more or fewer than predicted, which make the level stale
 _TINY = 1e-7

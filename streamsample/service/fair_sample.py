@@ -19,6 +19,7 @@ from streamsample.service.join.tables import NO_LABEL, Queue
 from streamsample.service.quality import MEMORY
 
 LONGEST_QUARANTINE = 1_000_000  # events, as a doubt stays for as long as no label comes
+MATURE = 50  # positives learned; before that, a good model expects many misses that it never has
 
 
 class Turn(Struct, gc=False):
@@ -41,6 +42,7 @@ class FairSample:
         self.fairness = Fairness(join.prior.default, state.get("fairness", {}))
         self.n_withheld: int = state.get("n_withheld", 0)
         self._last_tested: int | None = state.get("last_tested")  # a fit can hold its event up
+        self._is_mature: bool = state.get("is_mature", False)
         self._is_final = False
         # The `Monitor` sees only what is learned, but this is known whenever alerts get labels.
         self.precision: float | None = state.get("precision")
@@ -51,6 +53,7 @@ class FairSample:
             "fairness": self.fairness.state(),
             "n_withheld": self.n_withheld,
             "last_tested": self._last_tested,
+            "is_mature": self._is_mature,
             "precision": self.precision,
             "n_alerts": self._n_alerts,
         }
@@ -106,7 +109,9 @@ class FairSample:
         if proba and isnan(sum(proba.values())):
             proba = None
         if proba and positive is not None:
-            p = proba.get(positive, 0.0)
+            if not self._is_mature and (label == positive or self._last_tested is None):
+                self._is_mature = not self._sampler or self._sampler.seen[positive] >= MATURE
+            p = proba.get(positive, 0.0) if self._is_mature else 0.0
             fairness.note_flag(p, label, first.flags(positive), bool(first.audit_rate))
         elif not first.ready:
             fairness.note_unready(label)

@@ -90,7 +90,7 @@ class Fairness:
 
         test = self._unflagged
         if is_flagged:
-            test.in_rest += expected
+            test.expect_in_rest(expected)
             if counts and expected:
                 test.count_label_in_rest(most, HARMLESS)
             return

@@ -11,7 +11,12 @@ import msgspec
 from river import base
 
 from streamsample.core.labels import Label, list_labels, unknown_label
-from streamsample.core.positive import PositiveInDoubt, check_customary, customary_positive
+from streamsample.core.positive import (
+    PositiveInDoubt,
+    are_customary,
+    check_customary,
+    positive_among_strays,
+)
 from streamsample.online.labelling import Labelling, teach
 from streamsample.online.models import dry_run, final_step, has_an_opinion, is_bare_tree, layers
 from streamsample.online.stacked import Stacked
@@ -158,7 +163,9 @@ class Learner:
             return self._thresholded.positive_class
         if self._named_positive is not None:
             return self._named_positive
-        return customary_positive(self.classes.known, self.sampler.seen if self.sampler else {})
+        if are_customary(self.classes.known):  # the sampler's counts are slow to get
+            return 1
+        return positive_among_strays(self.classes.known, self.sampler.seen if self.sampler else {})
 
     def process(self, event: Event | BadEvent, scored: bool) -> Outcome:
         """Take a message. Nothing changes until every check has passed."""

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 SUSPECTED = 4.0  # if a model learned on until the proof, a recall of 0.8 would end at 0.6
 PROVEN = 20.0
 RELIEF = 5.0  # so a part that gets a fifth of its expected labels has no shortage
+OVERDUE = 3.0  # times the usual gap, which one gap in twenty exceeds by chance
 GAPS = 8  # between the rest's labels that are averaged, as one is too noisy to divide by
 _TINY = 1e-12
 
@@ -38,6 +39,12 @@ class Shortage:
         self.due = min(self.due + self.in_part / (self.usual_in_rest + _TINY), most)
         self.in_part = self.in_rest = 0.0
         self._add(-harmless)
+
+    def expect_in_rest(self, labels: float) -> None:
+        """If the rest lacks its labels too, the probabilities were too high. A doubt fades."""
+        self.in_rest += labels
+        if self.in_rest > OVERDUE * self.usual_in_rest:
+            self._add(-labels)
 
     def count_label_in_part(self, relief: float = RELIEF) -> None:
         self.due = 0.0

@@ -43,9 +43,7 @@ BURST = days((0.02, 20), (0.6, 1), (0.02, 4))
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_burst_is_not_predicted_again_when_its_labels_come(name):
-    # A burst also doubles the slopes of a young model with no sampler, and only its level is held.
-    most = 0.1 if name == "plain" else 0.05
-    assert daily_means(MODELS[name](), BURST, 2 * DAY)[21:].max() < most
+    assert daily_means(MODELS[name](), BURST, 2 * DAY)[21:].max() < 0.05
 
 
 @pytest.mark.parametrize("timing", [{"delay": 2 * DAY}, {"join": Join(2 * DAY, default_label=0)}])

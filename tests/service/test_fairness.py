@@ -143,6 +143,15 @@ def test_labels_that_are_missing_at_random_are_fair(stream, labelled):
     assert shared.counters.withheld == 0
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_young_and_very_good_model_is_not_held_up(seed):
+    model = ss.RandomUnderSampler(LR(), seed=1)
+    shared = SharedModel(model, join=Join(2_000, default_label=0))
+    reviews.serve(shared, blobs(seed, 20_000, (0.99, 0.01), gap=3.2), "frauds")
+    assert shared.counters.learned > 16_000
+
+
 def test_an_outage_of_all_labels_is_not_unfair():
     shared = warm(None, alert_rate=0.1)
     reviews.serve(shared, blobs(1, 500, TENTH), "all")
