@@ -115,8 +115,9 @@ class FairSample:
             fairness.note_flag(p, label, first.flags(positive), bool(first.audit_rate))
         elif not first.ready:
             fairness.note_unready(label)
-        seen = self._sampler.seen if self._sampler and not proba else {}
-        fairness.note_class(proba or (seen if len(seen) > 1 else {}), label, positive)
+        if self._join.prior.default is None:  # with one, a class is meant to get no labels
+            seen = self._sampler.seen if self._sampler and not proba else {}
+            fairness.note_class(proba or (seen if len(seen) > 1 else {}), label, positive)
         fairness.judge()
         if due.y is not None and first.flags(positive):
             self._n_alerts = min(self._n_alerts + 1, MEMORY)

@@ -118,8 +118,6 @@ class Fairness:
 
     def note_class(self, odds: Mapping[Label, float], y: Label, positive: Label) -> None:
         """`odds` are empty if nothing is known yet, but that the positive class is the rare one."""
-        if self._default is not None:  # then one class is meant to get no labels
-            return
         test = self._other_classes
         is_positive = self._coming_class == positive
         total = sum(odds.values())
