@@ -95,8 +95,10 @@ class AutoSampler(Calibrating):
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The probability of each class in the real stream, or under `desired_dist` if given."""
-        real, at_prior = self._predict(x, kwargs)
+        scoring = self._ask_and_keep(x, kwargs)
+        real = self.publish(x, scoring)
         if self.sampler.target.shares is None:
             return real
+        at_prior = self._at_prior(scoring, real)
         factors = self._calibrator.factors_to(self.sampler.target)
         return normalised({label: p * factors.get(label, 1.0) for label, p in at_prior.items()})

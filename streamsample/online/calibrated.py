@@ -188,7 +188,7 @@ class Calibrating(Wrapper):
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The probability of each class in the real stream."""
-        return self._predict(x, kwargs)[0]
+        return self.publish(x, self._ask_and_keep(x, kwargs))
 
     def predict_balanced_one(self, x: Any, **kwargs: Any) -> Label:
         """The likeliest class once the probabilities are moved to the desired mix."""
@@ -196,21 +196,24 @@ class Calibrating(Wrapper):
 
     def predict_both_one(self, x: Any, **kwargs: Any) -> tuple[Label, dict[Label, float]]:
         """The balanced decision and the real-stream probabilities, from one scoring."""
-        real, at_prior = self._predict(x, kwargs)
+        scoring = self._ask_and_keep(x, kwargs)
+        real = self.publish(x, scoring)
         factors = self._calibrator.factors_to(self.sampler.target)
         decision, most = None, 0.0
-        for label, p in at_prior.items():
+        for label, p in self._at_prior(scoring, real).items():
             if (balanced := p * factors.get(label, 1.0)) > most or decision is None:
                 decision, most = label, balanced
         return decision, real
 
-    def _predict(self, x: Any, kwargs: dict[str, Any]) -> tuple[dict[Label, float], Proba]:
-        """The answer, and the one that goes with the calibrator's prior, which is not steadied."""
+    def _ask_and_keep(self, x: Any, kwargs: dict[str, Any]) -> Scoring:
         scoring = self.ask(x, kwargs)
         if not kwargs:
             self.last_scoring.keep(x, scoring)
-        real = self.publish(x, scoring)
-        return real, self._calibrated(scoring) if self._levels else real
+        return scoring
+
+    def _at_prior(self, scoring: Scoring, real: Proba) -> Proba:
+        """The answer that goes with the calibrator's prior, which is not steadied."""
+        return self._calibrated(scoring) if self._levels else real
 
     # These four ask the models, and use their answers. They are for `Thresholded`, not for users.
 
@@ -227,7 +230,7 @@ class Calibrating(Wrapper):
         return probas, self._calibrator.read(probas)
 
     def real_proba(self, scoring: Scoring) -> dict[Label, float]:
-        if self._unresampled or self._levels:
+        if len(self._blend.weights) > 1 or self._levels:
             return self._blend.mean(self._steady_forecasts(scoring))
         return self._calibrated(scoring)
 

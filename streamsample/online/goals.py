@@ -46,7 +46,7 @@ HEAD_START = 20.0
 OVERDUE = 20.0  # expected positives with none learned, which prompt labels all but never give
 MOST_SCORES = 100_000  # that are kept, however small the share
 SORTS = 16  # for each turnover of the scores
-# Alerts. At 3%, the precision is 0.03 above a tight count's. With 1,000 the rate is a fifth off.
+# Alerts. At 3%, the precision is 0.03 above a tight count's. With 1,000 the rate is a sixth off.
 HORIZON = 240
 OWN_SCORES = 10  # alerts' worth of decisions, after which their scores replace a history's
 
@@ -208,8 +208,9 @@ class AlertRate(Share):
     """Counts its decisions. A history that is only learned gives it a first threshold."""
 
     def __init__(self, share: float, horizon: int | None = None) -> None:
-        super().__init__(share, horizon or HORIZON / share)
-        self.most_slack = max(share * (horizon or HORIZON / share) / 4, SLACK)
+        n_events = horizon or HORIZON / share
+        super().__init__(share, n_events)
+        self.most_slack = max(share * n_events / 4, SLACK)
         self.n_decided = 0
         self.n_unlearned = 0  # events that were decided on
 

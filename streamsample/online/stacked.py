@@ -144,9 +144,6 @@ class Stacked(Calibrating):
         probas = [proba if isfinite(sum(proba.values())) else {} for proba in probas]
         return probas, self._calibrator.read(probas)  # a spoilt model counts as having no answer
 
-    def real_proba(self, scoring: Scoring) -> dict[Label, float]:
-        return self._blend.mean(self._steady_forecasts(scoring))
-
     def publish(self, x: Any, scoring: Scoring) -> dict[Label, float]:
         x = without_missing(x)
         forecasts = self._steady_forecasts(scoring)
