@@ -43,6 +43,7 @@ nav:
       - tables.md
       - choosing.md
       - services.md
+      - tools.md
       - Guarantees: guarantees.md
       - Moving from the peers: moving.md
   - Background:

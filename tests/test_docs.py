@@ -13,6 +13,8 @@ from tests.pages import ROOT, SNIPPET, run_snippets
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The one that is left out is run by tests/service/test_examples.py, which also checks its figures.
 EXAMPLES = sorted(p for p in (ROOT / "examples").glob("*.py") if p.name != "kafka_fraud.py")
+# Its snippets, and the examples in a folder of that name, are run by tests/tools.
+WITH_SNIPPETS = [p for p in PAGES if SNIPPET.search(p.read_text("utf-8")) and p.stem != "tools"]
 LINK = re.compile(r"\]\((?!https?:)([^)#]+)")
 ENTRY = re.compile(r"^::: (\S+)", re.MULTILINE)
 
@@ -21,10 +23,7 @@ def case(path, is_slow):
     return pytest.param(path, id=path.name, marks=[pytest.mark.slow] if is_slow else [])
 
 
-@pytest.mark.parametrize(
-    "page",
-    [case(p, p.name == "tutorial.md") for p in PAGES if SNIPPET.search(p.read_text("utf-8"))],
-)
+@pytest.mark.parametrize("page", [case(p, p.name == "tutorial.md") for p in WITH_SNIPPETS])
 def test_snippets_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_snippets(page)

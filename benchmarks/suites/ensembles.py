@@ -3,11 +3,12 @@
 import time
 import warnings
 from contextlib import contextmanager
-from functools import wraps
+from functools import partial, wraps
 from unittest.mock import patch
 
 import numpy as np
 from imblearn.ensemble import BalancedRandomForestClassifier, RUSBoostClassifier
+from sklearn.base import clone
 from sklearn.metrics import average_precision_score, balanced_accuracy_score
 from sklearn.model_selection import StratifiedKFold
 from sklearn.tree import DecisionTreeClassifier
@@ -35,6 +36,10 @@ MODELS = {
         EvolutionaryUnderSampler(n_generations=20, random_state=0)
     ),
 }
+OUT_OF_BAG = {
+    "peer's": BalancedRandomForestClassifier(bootstrap=True, oob_score=True, random_state=0),
+    "ours": ResampledBagging(UNDER, oob_score=True),
+}
 SIZES = [(300, 8, 0.1), (3_000, 20, 0.05), (30_000, 20, 0.05), (300_000, 20, 0.01)]
 
 
@@ -45,6 +50,10 @@ def run(options):
     header = ["model", "rows", "fit", "for each member", "in the trees", "predict, for each member"]
     sizes = SIZES[:2] if options.quick else SIZES
     print_table("Times faster than the peer", header, speed_rows(sizes))
+    header = ["sets", "forest", "balanced accuracy: out of bag", "held out"]
+    header += ["average precision: out of bag", "held out"]
+    print_table("Out-of-bag estimates on the same folds", header, out_of_bag_rows(halves))
+    print_table("With oob_score", ["rows", "times faster"], out_of_bag_speeds(sizes))
 
 
 def quality_rows(halves):
@@ -74,6 +83,35 @@ def scores(name):
 
     splits = StratifiedKFold(3, shuffle=True, random_state=2).split(X, y)
     return [[figures(model, *split) for model in MODELS.values()] for split in splits]
+
+
+def out_of_bag_rows(halves):
+    for half, names in halves.items():
+        found = np.concatenate(Parallel(2)(delayed(out_of_bag_scores)(name) for name in names))
+        for model, figures in zip(OUT_OF_BAG, found.mean(axis=0), strict=True):
+            yield f"{len(names)} {half}", model, *(f"{figure:.3f}" for figure in figures)
+
+
+def out_of_bag_scores(name):
+    warnings.simplefilter("ignore")
+    X, y = pools.load("real", name)
+
+    def figures(model, training, held_out):
+        model = clone(model).fit(X[training], y[training])
+        estimated = np.nan_to_num(model.oob_decision_function_[:, 1])
+        pairs = (y[training], estimated), (y[held_out], model.predict_proba(X[held_out])[:, 1])
+        accuracies = [balanced_accuracy_score(truth, proba > 0.5) for truth, proba in pairs]
+        return *accuracies, *(average_precision_score(*pair) for pair in pairs)
+
+    splits = StratifiedKFold(3, shuffle=True, random_state=2).split(X, y)
+    return [[figures(model, *split) for model in OUT_OF_BAG.values()] for split in splits]
+
+
+def out_of_bag_speeds(sizes):
+    for size in sizes:
+        X, y = make_table(*size)
+        peer, ours = best_times(*(partial(model.fit, X, y) for model in OUT_OF_BAG.values()))
+        yield len(y), peer / ours
 
 
 def speed_rows(sizes):

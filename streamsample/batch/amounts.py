@@ -30,6 +30,7 @@ def amount_quotas(
     check_one_target(desired_dist, multiplier)
     if desired_dist is not None:
         as_shares(desired_dist)  # refuses malformed ones, before they are compared with y
+        _check_keys(desired_dist, counts, "desired_dist")
     if multiplier is not None:
         desired_dist = multiplier_shares(counts, multiplier)
     if desired_dist is not None:
@@ -85,6 +86,19 @@ def check_size(counts: Mapping[Label, int], quotas: Mapping[Label, int], width: 
         )
 
 
+def _check_keys(given: Mapping[Label, Any], counts: Mapping[Label, int], name: str) -> None:
+    """Refuse a class that y lacks. If y is numbered from 0, a tool may have done that unseen."""
+    for label in given:
+        if label not in counts:
+            error = unknown_label(label, counts, "the classes of y")
+            if counts.keys() != set(range(len(counts))):
+                raise error
+            raise ValueError(
+                f"{error} (cross_val_predict, VotingClassifier and their like renumber the "
+                f"classes in sorted order: inside one, key {name} by 0, 1, ...)"
+            )
+
+
 def _ratio_quotas(counts: Mapping[Label, int], ratio: Any, method: Direction) -> dict[Label, int]:
     check_number(ratio, "sampling_strategy")
     if ratio > 1:
@@ -114,9 +128,8 @@ def _ratio_quotas(counts: Mapping[Label, int], ratio: Any, method: Direction) ->
 def _given_quotas(
     counts: Mapping[Label, int], given: Mapping[Label, Any], method: Direction
 ) -> dict[Label, int]:
+    _check_keys(given, counts, "sampling_strategy")
     for label, quota in given.items():
-        if label not in counts:
-            raise unknown_label(label, counts, "the classes of y")
         check_number(quota, f"the count of class {label!r} in sampling_strategy", at_least=0)
         if quota != int(quota):
             raise ValueError(

@@ -16,6 +16,8 @@ _MADE_WHEN_ASKED = ("sample_indices_", "partner_indices_", "is_synthetic_")
 class Provenance:
     """Reads the last plan. Arrays as long as the result are only made when asked for."""
 
+    _pickles_plan = True
+
     def follow(self, values: Any) -> Any:
         """Resample an array that has an entry for each row of X. New rows take their source's."""
         plan = self._fitted_plan
@@ -72,11 +74,13 @@ class Provenance:
         for name in _MADE_WHEN_ASKED:
             self.__dict__.pop(name, None)
         self._last_plan = plan
+        self._pickles_plan = True
         self._counts = (before, after)
 
     def __getstate__(self) -> dict[str, Any]:
         state: Any = super().__getstate__()
-        return {name: value for name, value in state.items() if name not in _MADE_WHEN_ASKED}
+        state = {name: value for name, value in state.items() if name not in _MADE_WHEN_ASKED}
+        return state if self._pickles_plan else state | {"_last_plan": None}
 
     def _check_fitted(self) -> None:
         if "_last_plan" not in vars(self):
@@ -85,6 +89,10 @@ class Provenance:
     @property
     def _fitted_plan(self) -> Plan:
         self._check_fitted()
+        if self._last_plan is None and not self._pickles_plan:
+            raise AttributeError(
+                "a classifier's pickle leaves out its sampler's row positions: read them after fit"
+            )
         if self._last_plan is None:
             raise AttributeError(
                 "row positions are not kept for a Dask DataFrame: "

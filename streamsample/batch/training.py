@@ -1,21 +1,20 @@
-"""What the classifiers and the search share: checks of their input, and the fit parameters."""
+"""What `fit` is given, in the classifiers and the search: its checks, and its parameters."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sklearn import get_config
 from sklearn.utils import get_tags
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
+from sklearn.utils.validation import check_array, column_or_1d
 
 from streamsample.batch.classes import RowClasses
 from streamsample.batch.containers import wrap
-from streamsample.batch.plan import Plan
+from streamsample.batch.plan import Plan, no_rows
 from streamsample.batch.table import Table
 from streamsample.core.labels import list_labels
+
+VALIDATION_WORDS = frozenset({"val", "eval", "valid", "validation"})
 
 
 def check_data(X: Any, y: Any, **aligned: Any) -> tuple[np.ndarray, RowClasses]:
@@ -36,6 +35,16 @@ def check_data(X: Any, y: Any, **aligned: Any) -> tuple[np.ndarray, RowClasses]:
     return y, table.classes
 
 
+def weights_as_params(sample_weight: Any) -> dict[str, np.ndarray]:
+    """Nothing if there are no weights, since not every estimator takes the argument."""
+    if sample_weight is None:
+        return {}
+    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.ndim != 1 or not weights.any():
+        raise ValueError("sample_weight needs one number for each row, and not all zero")
+    return {"sample_weight": weights}
+
+
 def check_classifier(model: Any) -> None:
     """Refuse an estimator that cannot be trained on resampled rows."""
     name = type(model).__name__
@@ -45,40 +54,35 @@ def check_classifier(model: Any) -> None:
         raise ValueError(f"{name} takes a precomputed matrix, which cannot be resampled by rows")
 
 
-def described(value: Any) -> str:
+def described(value: Any, most: int | None = 80) -> str:
     """A sampler of imbalanced-learn prints as ours does, so its package is named."""
     package = type(value).__module__.partition(".")[0]
-    return f"{value!r:.80}" + ("" if package == "builtins" else f" from {package}")
+    text = " ".join(repr(value).split())[:most]
+    return text if package in ("builtins", "streamsample") else f"{text} from {package}"
 
 
-def following(fit_params: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
-    """The fit parameters for a plan's rows. Those with an entry for each row follow their rows."""
+def following(
+    fit_params: Mapping[str, Any], n_rows: int, sources: np.ndarray | None
+) -> dict[str, Any]:
+    """The fit parameters for a resample of `n_rows` rows.
+
+    Those with an entry for each row follow their rows, unless they are named as validation data.
+
+    >>> following({"init_score": [7, 8], "y_val": [0, 1]}, 2, np.array([1, 1, 0]))
+    {'init_score': [8, 8, 7], 'y_val': [0, 1]}
+    """
     followed = dict(fit_params)
     for name, value in fit_params.items():
-        if _length(value) == plan.n_rows:
-            followed[name] = wrap(value, name).build(plan.copying_sources())
+        words = name.rpartition("__")[2].lower().split("_")  # after a pipeline's step
+        if _length(value) != n_rows or VALIDATION_WORDS.intersection(words):
+            continue
+        if sources is None:
+            raise ValueError(
+                f"{name} cannot follow its rows, since the sampler does not say where its rows "
+                "come from: it needs sample_indices_, with a position in X for each"
+            )
+        followed[name] = wrap(value, name).build(Plan(n_rows, no_rows(), sources))
     return followed
-
-
-def estimator_has(method: str, fitted: str = "estimator_") -> Any:
-    """Offer a method only if the estimator does."""
-    return available_if(lambda self: hasattr(getattr(self, fitted, self.estimator), method))
-
-
-def is_routing() -> bool:
-    return get_config()["enable_metadata_routing"]
-
-
-def fit_router(owner: Any, estimator: Any) -> MetadataRouter:
-    """For scikit-learn's metadata routing: `fit` passes on what the estimator asks for."""
-    to_fit = MethodMapping().add(caller="fit", callee="fit")
-    router = MetadataRouter(owner=type(owner).__name__).add_self_request(owner)
-    return router.add(estimator=estimator, method_mapping=to_fit)
-
-
-def routed(owner: Any, fit_params: dict[str, Any]) -> dict[str, Any]:
-    """The estimator's share of the parameters. Without metadata routing, that is all of them."""
-    return process_routing(owner, "fit", **fit_params).estimator.fit if is_routing() else fit_params
 
 
 def _length(value: Any) -> int | None:

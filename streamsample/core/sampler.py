@@ -20,7 +20,7 @@ import numpy as np
 from streamsample._migrations.samplers import upgraded_sampler
 from streamsample._utils.checks import check_number
 from streamsample._utils.display import align
-from streamsample._utils.seeds import seeded_random
+from streamsample._utils.seeds import reseed_in_workers, seeded_random
 from streamsample._utils.state import stored_as
 from streamsample.core import blocks
 from streamsample.core.batches import Batcher
@@ -53,7 +53,7 @@ class StreamSampler:
         ``"under"`` drops events of the common classes, ``"over"`` repeats those of the rare
         ones, and ``"hybrid"`` does both.
     seed
-        Makes the decisions repeatable.
+        Makes the decisions repeatable. Without one, a copy in a worker process makes its own.
     multiplier
         Instead of `desired_dist`: divide each class's imbalance ratio (the largest count over
         its own) by this, stopping at balance.
@@ -112,6 +112,8 @@ class StreamSampler:
             "max_repeats": max_repeats,
         }
         self.retarget(desired_dist, multiplier=multiplier, sampling_rate=sampling_rate)
+        if seed is None:
+            reseed_in_workers(self)
 
     def retarget(
         self,
@@ -205,6 +207,7 @@ class StreamSampler:
         size: int,
         label: Callable[[Event], Label] | None = None,
         *,
+        n_batches: int | None = ...,
         buffer_size: int = ...,
     ) -> AsyncIterator[list[Event]]: ...
 
@@ -215,6 +218,7 @@ class StreamSampler:
         size: int,
         label: Callable[[Event], Label] | None = None,
         *,
+        n_batches: int | None = ...,
         buffer_size: int = ...,
     ) -> Iterator[list[Event]]: ...
 
@@ -224,21 +228,27 @@ class StreamSampler:
         size: int,
         label: Callable[[Any], Label] | None = None,
         *,
+        n_batches: int | None = None,
         buffer_size: int = 1_000,
     ) -> Any:
         """Lazily yield shuffled lists of `size` events, each within a row of the desired mix.
 
         `events` are ``(x, y)`` pairs, or anything from which the function `label` gets the class.
         Async in gives async out. The first batch waits for two classes, there is no short last one,
-        and batches hold your own objects.
+        and batches hold your own objects. Events that give no batch at all get a `MixWarning`.
 
         Under-sampling uses no event twice. Over-sampling uses each, and draws the repeats from a
         class's last `buffer_size` events. At most that many new events of a class wait, and past
         that a random sample does, so a long run of one class before the second is thinned.
+
+        With `n_batches` there are exactly that many, so that shards keep in step. If the events end
+        too soon, recent ones are used again, by any method. Events of only one class raise.
         """
         check_number(size, "size", at_least=1, whole=True)
         check_number(buffer_size, "buffer_size", at_least=1, whole=True)
-        batcher = Batcher(self._controller, size, buffer_size)
+        if n_batches is not None:
+            check_number(n_batches, "n_batches", at_least=1, whole=True)
+        batcher = Batcher(self._controller, size, buffer_size, n_batches)
         cut = batcher.cut_async if isinstance(events, AsyncIterable) else batcher.cut
         return cut(events, _label_getter(label))
 
@@ -250,7 +260,8 @@ class StreamSampler:
     def rate(self, label: Label) -> float:
         """How often an event of this class is used now, on average; 1 if it has not come yet.
 
-        After `draw`, this is the rate that the event was drawn with.
+        After `draw`, this is the rate that the event was drawn with. The events of `draw_many`
+        have rates of their own, so ask that for its weights.
         """
         controller = self._controller
         tally = controller.tallies.get(as_label(label))
@@ -385,6 +396,11 @@ class StreamSampler:
     def base_rate(self, y: Label) -> float:
         return self._controller.base_rate(self._controller.tallies[y])
 
+    def reseed(self) -> None:
+        self._controller.rng.seed()
+        self._array_seed = self._controller.rng.getrandbits(64)
+        self._array_rng = None
+
     def serve_binary(self, model: str) -> None:
         self._controller.serve_binary(model)
 
@@ -434,6 +450,8 @@ class StreamSampler:
         if state["array_rng"]:
             self._array_rng = np.random.default_rng()
             self._array_rng.bit_generator.state = state["array_rng"]
+        if self._options["seed"] is None:
+            reseed_in_workers(self)
 
 
 def _label_getter(label: Callable[[Any], Label] | None) -> Callable[[Any], Label]:

@@ -35,3 +35,11 @@ def make_table(*counts, features=3, gap=1.0, seed=0):
 
 def counts_of(y):
     return dict(Counter(np.asarray(y).tolist()))
+
+
+def unlike_repeated_rows(model):
+    """scikit-learn's checks that fail if rows are drawn at random, as they do for its forests."""
+    if isinstance(model, batch.Resampled) and model.sampler is None:
+        return {}
+    names = (f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse"))
+    return dict.fromkeys(names, "a row with weight 2 is drawn once, and its two copies apart")

@@ -2,7 +2,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from imblearn.over_sampling import SMOTE as PeerSMOTE
 from imblearn.pipeline import make_pipeline as make_peer_pipeline
 from scipy.sparse import csr_array
 from sklearn import config_context
@@ -30,7 +29,7 @@ from streamsample.batch import (
     ResampledBoosting,
     TomekLinks,
 )
-from tests.batch.tables import SAMPLERS, make_table, seeded
+from tests.batch.tables import SAMPLERS, make_table, seeded, unlike_repeated_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamsample.batch.ResamplingWarning")
 
@@ -63,11 +62,13 @@ class Spy(ClassifierMixin, BaseEstimator):
 
 @parametrize_with_checks(
     [
+        Resampled(None, LogisticRegression(tol=1e-10)),
         Resampled(seeded(SMOTE), LogisticRegression()),
         build(ResampledBagging, RandomUnderSampler()),
         build(ResampledBagging, SMOTE(), RidgeClassifier(), n_estimators=3),
         build(ResampledBoosting, RandomUnderSampler()),
-    ]
+    ],
+    expected_failed_checks=unlike_repeated_rows,
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
@@ -96,7 +97,7 @@ def test_a_grid_search_reaches_the_sampler():
     assert search.fit(X, y).best_params_ == {"sampler__multiplier": 9}
 
 
-@pytest.mark.parametrize("nothing", [None, "passthrough", []])
+@pytest.mark.parametrize("nothing", [None, "passthrough", [], ["passthrough", None]])
 def test_a_grid_can_have_no_resampling_among_its_samplers(nothing):
     ours = Resampled(nothing, GaussianNB()).fit(X, y).predict_proba(NEW_X)
     assert (ours == GaussianNB().fit(X, y).predict_proba(NEW_X)).all()
@@ -256,7 +257,10 @@ def test_a_class_that_the_sampler_drops_is_never_predicted(kind):
     ("model", "error", "message"),
     [
         (Resampled(GaussianNB(), SMOTE()), TypeError, "estimator must be a classifier, got SMOTE"),
-        (Resampled([PeerSMOTE()], GaussianNB()), TypeError, r"got SMOTE\(\) from imblearn"),
+        (Resampled([StandardScaler()], GaussianNB()), TypeError, r"Scaler\(\) from sklearn"),
+        (Resampled(SMOTE, GaussianNB()), TypeError, "sampler must be .* got <class"),
+        (ResampledBagging(SMOTE(), oob_score="f1"), ValueError, "oob_score must be"),
+        (ResampledBagging(SMOTE(), oob_score=True, n_estimators=2), ValueError, "3 or more"),
         (ResampledBagging("smote"), TypeError, "sampler must be"),
         (ResampledBagging(SMOTE(), LinearRegression()), TypeError, "must be a classifier"),
         (ResampledBagging(SMOTE(), n_estimators=0), ValueError, "n_estimators"),

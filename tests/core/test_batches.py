@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import warnings
 import weakref
 from collections import Counter
 from itertools import chain, count, islice
@@ -15,9 +16,12 @@ from tests.streams import METHODS, binary, mixed
 each_method = pytest.mark.parametrize("method", METHODS)
 
 
-def cut(labels, size, desired=None, buffer_size=1_000, **options):
+def cut(labels, size, desired=None, buffer_size=1_000, n_batches=None, **options):
     sampler = ss.StreamSampler(desired, seed=1, **options)
-    return list(sampler.batches(enumerate(labels.tolist()), size, buffer_size=buffer_size)), sampler
+    events = enumerate(labels.tolist())
+    return list(
+        sampler.batches(events, size, n_batches=n_batches, buffer_size=buffer_size)
+    ), sampler
 
 
 def ids(batches, label):
@@ -129,7 +133,8 @@ def test_an_endless_stream_is_read_lazily_in_bounded_memory(method):
     assert len(alive) <= 2 * 2 * 50 + 20
 
 
-def test_async_in_gives_the_same_batches_async_out():
+@pytest.mark.parametrize("n_batches", [None, 5, 500])
+def test_async_in_gives_the_same_batches_async_out(n_batches):
     labels = binary(0, (0.1, 2_000))
 
     async def events():
@@ -137,12 +142,15 @@ def test_async_in_gives_the_same_batches_async_out():
             yield event
 
     async def collect():
-        return [b async for b in ss.StreamSampler(method="over", seed=1).batches(events(), 16)]
+        sampler = ss.StreamSampler(method="over", seed=1)
+        return [batch async for batch in sampler.batches(events(), 16, n_batches=n_batches)]
 
-    assert asyncio.run(collect()) == cut(labels, 16, method="over")[0]
+    assert asyncio.run(collect()) == cut(labels, 16, method="over", n_batches=n_batches)[0]
 
 
-@pytest.mark.parametrize("bad", [{"size": 0}, {"size": 2.5}, {"size": 4, "buffer_size": 0}])
+@pytest.mark.parametrize(
+    "bad", [{"size": 0}, {"size": 2.5}, {"size": 4, "buffer_size": 0}, {"size": 4, "n_batches": 0}]
+)
 def test_a_bad_size_is_refused_at_once(bad):
     with pytest.raises((TypeError, ValueError), match=f"{list(bad)[-1]} must be"):
         ss.StreamSampler().batches([], **bad)
@@ -152,3 +160,40 @@ def test_a_bad_size_is_refused_at_once(bad):
 def test_events_whose_label_cannot_be_found_are_named(label, message):
     with pytest.raises(TypeError, match=message):
         list(ss.StreamSampler().batches([{"y": 1}], 4, label))
+
+
+def test_events_that_are_too_few_for_one_batch_get_a_warning():
+    labels = (np.arange(1_200) % 20 == 0).astype(int)
+    with pytest.warns(ss.MixWarning, match="before they gave a batch of 128.*1: 60, 0: 1140"):
+        assert cut(labels, 128)[0] == []
+
+
+@given(st.sampled_from(METHODS), st.integers(1, 40), st.integers(1, 99), st.booleans())
+def test_n_batches_are_the_usual_ones_cut_short_or_filled_up(method, n_batches, n_rare, are_named):
+    labels = np.random.default_rng(n_rare).permutation([1] * n_rare + [0] * 400)
+    desired = {0: 1, 1: 1} if are_named else None
+    batches, sampler = cut(labels, 20, desired, method=method, n_batches=n_batches)
+    assert [Counter(y for _, y in batch) for batch in batches] == [{0: 10, 1: 10}] * n_batches
+    assert sampler.kept == {0: 10 * n_batches, 1: 10 * n_batches}
+    with warnings.catch_warnings(action="ignore", category=ss.MixWarning):
+        usual, _ = cut(labels, 20, desired, method=method)
+    assert batches[: len(usual)] == usual[:n_batches]
+
+
+@each_method
+def test_n_batches_end_an_endless_stream(method):
+    events = ((i, i % 50 == 0) for i in count())
+    assert len(list(ss.StreamSampler(method=method, seed=1).batches(events, 8, n_batches=7))) == 7
+
+
+@each_method
+def test_a_typo_has_no_part_in_filling_up_n_batches(method):
+    labels = np.append(binary(0, (0.1, 500)), 2)
+    assert ids(cut(labels, 20, method=method, n_batches=100)[0], 2) == []
+
+
+@each_method
+@pytest.mark.parametrize("desired", [None, {0: 1, 1: 1}])
+def test_n_batches_of_a_shard_with_one_class_raise_and_leave_no_rank_waiting(method, desired):
+    with pytest.raises(ValueError, match=r"3 batches need two classes, .* had only \{0\}"):
+        cut(np.zeros(500, int), 20, desired, method=method, n_batches=3)

@@ -1,21 +1,29 @@
 """Bagging, with a resample for each member."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
+from itertools import count, islice
 from math import exp
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import accuracy_score
 from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
 
 from streamsample._utils.checks import check_number
 from streamsample._utils.state import stored_as
-from streamsample.batch.classifiers.ensemble import Ensemble, Rows, Training, default_tree
-from streamsample.batch.classifiers.samples import Sample, Samples
+from streamsample.batch.classifiers.ensemble import Ensemble, Rows, Training
+from streamsample.batch.classifiers.forest import as_random_forest
+from streamsample.batch.classifiers.out_of_bag import OutOfBag
 from streamsample.batch.containers import wrap
+from streamsample.batch.estimators import decisions, probabilities
+from streamsample.batch.jobs import in_parallel
 from streamsample.batch.plan import Plan, no_rows
+from streamsample.batch.samples import Sample, Samples, traced
 from streamsample.batch.table import Table
-from streamsample.batch.training import routed
+from streamsample.batch.training import weights_as_params
 
 IN_A_BOOTSTRAP = 1 - exp(-1)  # the share of the rows
 
@@ -31,7 +39,8 @@ class ResampledBagging(Ensemble):
     Parameters
     ----------
     sampler : sampler, list of samplers or None
-        Any from `streamsample.batch`. Those of a list are applied in turn. None resamples nothing.
+        Any object with ``fit_resample``, or a function of X and y that returns both. Those of a
+        list are applied in turn. None resamples nothing.
     estimator : classifier, optional
         The member. By default a random forest's tree: full, and choosing each split among the
         square root of the number of features.
@@ -39,7 +48,11 @@ class ResampledBagging(Ensemble):
         How many members.
     bootstrap : bool or "auto"
         Draw each class of a resample again, with replacement, so that the members differ more.
-        "auto" does so unless the sampler leaves out more rows at random than a bootstrap would.
+        "auto" does so unless `oob_score` is set, or one of our samplers leaves out more rows at
+        random than a bootstrap would.
+    oob_score : bool or callable
+        Have each member set a random third of each class aside before it resamples, and predict
+        for those rows. A function of y and the decisions replaces the accuracy in `oob_score_`.
     n_jobs : int, optional
         How many members train, or predict, at once. The result does not depend on it.
     random_state : int, Generator or RandomState, optional
@@ -51,6 +64,10 @@ class ResampledBagging(Ensemble):
         The fitted members.
     classes_ : ndarray
         The labels, in the order of the columns of `predict_proba`.
+    oob_decision_function_ : ndarray
+        With `oob_score`, each training row's probabilities, by the members that set it aside.
+    oob_score_ : float
+        The score of the decisions that follow from those.
 
     Examples
     --------
@@ -62,6 +79,8 @@ class ResampledBagging(Ensemble):
     1.0
     """
 
+    _default_tree: ClassVar = {"max_features": "sqrt"}
+
     def __init__(
         self,
         sampler: Any,
@@ -69,6 +88,7 @@ class ResampledBagging(Ensemble):
         *,
         n_estimators: int = 100,
         bootstrap: bool | Literal["auto"] = "auto",
+        oob_score: bool | Callable[..., float] = False,
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
@@ -76,18 +96,29 @@ class ResampledBagging(Ensemble):
         self.estimator = estimator
         self.n_estimators = n_estimators
         self.bootstrap = bootstrap
+        self.oob_score = oob_score
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
-        """Train the members. Parameters with an entry for each row follow their rows."""
-        check_number(self.n_estimators, "n_estimators", whole=True)
-        training = Training(self._member(), X, y, fit_params)
-        samples = Samples(self.sampler, Table(X, training.y), self.random_state)
-        fit_params = routed(self, fit_params)
-        fit = delayed(training.fit)
-        jobs = (fit(*draw, fit_params) for draw in self._draws(samples, training.codes))
-        self._keep(list(self._parallel(training.rows)(jobs)), X, training)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
+        """Train the members. Weights and other parameters follow their rows, as in `Resampled`."""
+        self._check_parameters()
+        training = Training(self._estimator(), X, y, sample_weight)
+        fit_params = self._routed(fit_params | weights_as_params(sample_weight))
+        table = Table(X, training.y)
+        out_of_bag = OutOfBag(table, self.n_estimators) if self.oob_score else None
+        bags = islice(self._bags(table, training, out_of_bag), self.n_estimators)
+        jobs = (delayed(_train_member)(training, *bag, fit_params) for bag in bags)
+        members, sources = [], []
+        for trained in self._parallel(training.rows)(jobs):
+            members.append(trained.member)
+            sources.append(trained.sources)
+            if out_of_bag:
+                out_of_bag.add(trained.aside, trained.proba_aside)
+
+        self._keep_out_of_bag(out_of_bag, training)
+        self._keep(members, X, training)
+        self._sources = sources
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -96,41 +127,97 @@ class ResampledBagging(Ensemble):
         jobs = (delayed(_answer)(member, rows, self.classes_) for member in self.estimators_)
         return reduce(np.add, self._parallel(rows)(jobs)) / len(self.estimators_)
 
-    def _member(self) -> Any:
-        return default_tree(max_features="sqrt") if self.estimator is None else self.estimator
+    def to_random_forest(self) -> RandomForestClassifier:
+        """The fitted trees as scikit-learn's own forest, which SHAP explains and ONNX converts.
 
-    def _draws(self, samples: Samples, codes: np.ndarray) -> Iterator[tuple[Sample, int]]:
+        It predicts as this does. Fitted again, it would be a forest without resampling.
+        """
+        check_is_fitted(self)
+        return as_random_forest(self)
+
+    @property
+    def estimators_samples_(self) -> list[np.ndarray]:
+        """For each member, the positions in X of the rows that its own are, copy or grew from."""
+        check_is_fitted(self)
+        if not hasattr(self, "_sources"):
+            raise AttributeError("a pickle leaves out the members' rows: read them after fit")
+        if any(sources is None for sources in self._sources):
+            raise AttributeError("the members' rows need a sampler with sample_indices_")
+        return self._sources
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {name: value for name, value in state.items() if name != "_sources"}
+
+    def _check_parameters(self) -> None:
+        check_number(self.n_estimators, "n_estimators", whole=True)
         if self.bootstrap not in (True, False, "auto"):
             raise ValueError(f"bootstrap must be True, False or 'auto', got {self.bootstrap!r}")
+        if self.oob_score not in (True, False) and not callable(self.oob_score):
+            raise ValueError(f"oob_score must be True, False or a metric, got {self.oob_score!r}")
+
+    def _bags(
+        self, table: Table, training: Training, out_of_bag: OutOfBag | None
+    ) -> Iterator[tuple[Sample, np.ndarray, int]]:
+        """For each member: its resample, the rows that it sets aside, and its seed."""
+        samples = Samples(self.sampler, self.random_state)
+        if out_of_bag:
+            draws = out_of_bag.draws(samples)
+        else:
+            draws = ((samples.draw(table), no_rows()) for _ in count())
         bootstrap = self.bootstrap
-        for _ in range(self.n_estimators):
-            sample = samples.draw()
+        for sample, aside in draws:
             if bootstrap == "auto":
-                share = len(np.unique(sample.sources)) / len(codes)
-                bootstrap = share > IN_A_BOOTSTRAP or not samples.drop_at_random
+                bootstrap = not out_of_bag and not _differs_enough(sample, samples, table.n_rows)
             if bootstrap:
-                sample = _bootstrapped(sample, codes[sample.sources], samples.rng)
-            yield sample, int(samples.rng.integers(2**31))
+                sample = _bootstrapped(sample, training.codes_of(sample), samples.rng)
+            yield sample, aside, samples.new_seed()
+
+    def _keep_out_of_bag(self, out_of_bag: OutOfBag | None, training: Training) -> None:
+        if out_of_bag:
+            proba = out_of_bag.probabilities()
+            metric = self.oob_score if callable(self.oob_score) else accuracy_score
+            self.oob_score_ = metric(training.y, training.classes[proba.argmax(axis=1)])
+            self.oob_decision_function_ = proba
+        elif hasattr(self, "oob_score_"):
+            del self.oob_score_, self.oob_decision_function_
 
     def _parallel(self, rows: Rows) -> Parallel:
         # Trees let go of Python's lock, and threads need no copy of the rows.
-        prefer = "threads" if rows.is_for_trees else None
-        return Parallel(self.n_jobs, prefer=prefer, return_as="generator")
+        return in_parallel(self.n_jobs, prefer="threads" if rows.is_for_trees else None)
+
+
+class Trained(NamedTuple):
+    member: Any
+    sources: Any
+    aside: np.ndarray
+    proba_aside: Any
+
+
+def _train_member(
+    training: Training, sample: Sample, aside: np.ndarray, seed: int, fit_params: Mapping[str, Any]
+) -> Trained:
+    member = training.fit(sample, seed, fit_params)
+    sources = None if sample.sources is None else sample.sources.astype(np.int32)
+    proba = _answer(member, training.rows.taking(aside), training.classes) if len(aside) else None
+    return Trained(member, sources, aside, proba)
+
+
+def _differs_enough(sample: Sample, samples: Samples, n_rows: int) -> bool:
+    """Whether the samplers leave out more rows at random than a bootstrap would."""
+    if sample.sources is None or not samples.drop_at_random:
+        return False
+    return len(np.unique(sample.sources)) / n_rows <= IN_A_BOOTSTRAP
 
 
 def _bootstrapped(sample: Sample, codes: np.ndarray, rng: np.random.Generator) -> Sample:
     members = (np.flatnonzero(codes == code) for code in np.unique(codes))
     chosen = np.concatenate([rng.choice(rows, len(rows)) for rows in members])
     X = None if sample.X is None else wrap(sample.X, "X").build(Plan(len(codes), no_rows(), chosen))
-    return Sample(sample.sources[chosen], X)
+    return Sample(X, sample.y[chosen], traced(chosen, sample.sources))
 
 
 def _answer(member: Any, rows: Rows, classes: np.ndarray) -> np.ndarray:
-    if not hasattr(member, "predict_proba"):
-        return (member.predict(rows.X)[:, None] == classes).astype(float)
-    own = member.predict_proba(rows.X, **rows.options)
-    if own.shape[1] == len(classes):
-        return own
-    proba = np.zeros((len(own), len(classes)))  # its sampler has dropped a class
-    proba[:, np.searchsorted(classes, member.classes_)] = own
-    return proba
+    if hasattr(member, "predict_proba"):
+        return probabilities(member, rows.X, classes, **rows.options)
+    return (decisions(member, rows.X)[:, None] == classes).astype(float)

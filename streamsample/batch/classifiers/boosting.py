@@ -9,21 +9,25 @@ is then judged on all the original rows. With K classes and its weighted error e
 The weights start at the resampled mix: a class's rows together weigh its share of the resample. In
 the papers they start equal, and the errors on the common class then undo the resampling. A row in a
 resample stands for size / resampled size rows of its class, and is weighted by that.
+
+If a sampler does not tell its rows' sources, the members so far are asked about those rows. That
+gives each its w by the second equation, within the weight of its class.
 """
 
 from math import log
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.utils.validation import check_array, has_fit_parameter
+from sklearn.utils.validation import check_non_negative, has_fit_parameter
 
 from streamsample._utils.checks import check_number
 from streamsample._utils.state import stored_as
-from streamsample.batch.classifiers.ensemble import Ensemble, Training, default_tree
-from streamsample.batch.classifiers.samples import Samples
+from streamsample.batch.classifiers.ensemble import Ensemble, Rows, Training
+from streamsample.batch.estimators import decisions, last_step
+from streamsample.batch.samples import Sample, Samples
 from streamsample.batch.table import Table
-from streamsample.batch.training import routed
+from streamsample.batch.training import weights_as_params
 
 
 @stored_as("batch.resampled_boosting")
@@ -41,7 +45,8 @@ class ResampledBoosting(Ensemble):
     Parameters
     ----------
     sampler : sampler, list of samplers or None
-        Any from `streamsample.batch`. Those of a list are applied in turn. None resamples nothing.
+        Any object with ``fit_resample``, or a function of X and y that returns both. Those of a
+        list are applied in turn. None resamples nothing.
     estimator : classifier, optional
         The member, whose ``fit`` must take ``sample_weight``. By default a tree with one split.
     n_estimators : int
@@ -70,6 +75,8 @@ class ResampledBoosting(Ensemble):
     1.0
     """
 
+    _default_tree: ClassVar = {"max_depth": 1}
+
     def __init__(
         self,
         sampler: Any,
@@ -85,16 +92,17 @@ class ResampledBoosting(Ensemble):
         self.learning_rate = learning_rate
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
         """Train the members in turn. A ``sample_weight`` scales the rows' first weights."""
         check_number(self.n_estimators, "n_estimators", whole=True)
         check_number(self.learning_rate, "learning_rate")
-        training = Training(self._member(), X, y, fit_params)
-        if not has_fit_parameter(training.estimator, "sample_weight"):
-            name = type(training.estimator).__name__
+        training = Training(self._estimator(), X, y, sample_weight)
+        _, classifier = last_step(training.estimator)
+        if not has_fit_parameter(classifier, "sample_weight"):
+            name = type(classifier).__name__
             raise TypeError(f"boosting weights the rows, but {name}.fit takes no sample_weight")
-        samples = Samples(self.sampler, Table(X, training.y), self.random_state)
-        members, votes = self._boost(training, samples, dict(routed(self, fit_params)))
+        fit_params = self._routed(fit_params | weights_as_params(sample_weight))
+        members, votes = self._boost(Table(X, training.y), training, fit_params)
         if not members:
             raise ValueError("no member was better than chance; try a stronger estimator")
         self._keep(members, X, training)
@@ -110,29 +118,32 @@ class ResampledBoosting(Ensemble):
         """The softmax of the votes. It ranks rows, but stays near even odds, as AdaBoost's does."""
         return softmax(self._shares(X) * len(self.classes_), axis=1)
 
-    def _member(self) -> Any:
-        return default_tree(max_depth=1) if self.estimator is None else self.estimator
-
     def _boost(
-        self, training: Training, samples: Samples, fit_params: dict[str, Any]
+        self, table: Table, training: Training, fit_params: dict[str, Any]
     ) -> tuple[list[Any], list[float]]:
+        samples = Samples(self.sampler, self.random_state)
         codes = training.codes
         sizes = np.bincount(codes)
-        weights = _first_weights(fit_params.get("sample_weight"), len(codes))
-        members = []
-        votes = []
+        weights = fit_params.get("sample_weight", np.ones(len(codes)))
+        check_non_negative(weights, "sample_weight")
+        members: list[Any] = []
+        votes: list[float] = []
         for turn in range(self.n_estimators):
-            sample = samples.draw()
-            rates = np.bincount(codes[sample.sources], minlength=len(sizes)) / sizes
+            sample = samples.draw(table)
+            drawn = training.codes_of(sample)
+            rates = np.bincount(drawn, minlength=len(sizes)) / sizes
             if turn == 0:
                 weights = weights * rates[codes]
             weights /= weights.sum()
+            if sample.sources is None:
+                shares = _shares_by_errors(sample, training, weights, members, votes)
+            else:
+                shares = weights[sample.sources] / rates[drawn]
             # They average 1, as a penalty such as logistic regression's is meant for that.
-            stands_for = np.divide(len(sample.sources), rates, where=rates > 0, out=0 * rates)
-            fit_params["sample_weight"] = weights * stands_for[codes]
-            member = training.fit(sample, int(samples.rng.integers(2**31)), fit_params)
+            own = shares * len(drawn)
+            member = training.fit(sample, samples.new_seed(), fit_params, sample_weight=own)
 
-            is_wrong = member.predict(training.rows.X, **training.rows.options) != training.y
+            is_wrong = _decide(member, training.rows) != training.y
             error = max(weights[is_wrong].sum(), 0.5 / len(codes))  # none is less than half a row
             if error < 1 - 1 / len(sizes):
                 members.append(member)
@@ -144,22 +155,26 @@ class ResampledBoosting(Ensemble):
         rows = self._rows(X)
         votes = zip(self.estimators_, self.estimator_weights_, strict=True)
         total: Any = sum(
-            vote * (member.predict(rows.X, **rows.options)[:, None] == self.classes_)
-            for member, vote in votes
+            vote * (_decide(member, rows)[:, None] == self.classes_) for member, vote in votes
         )
         return total / self.estimator_weights_.sum()
 
 
-def _first_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    if sample_weight is None:
-        return np.ones(n_rows)
-    weights = check_array(
-        sample_weight,
-        ensure_2d=False,
-        dtype=float,
-        ensure_non_negative=True,
-        input_name="sample_weight",
-    )
-    if weights.ndim != 1 or not weights.any():
-        raise ValueError("sample_weight needs one number for each row, and not all zero")
-    return weights
+def _decide(member: Any, rows: Rows) -> np.ndarray:
+    return decisions(member, rows.X, **rows.options)
+
+
+def _shares_by_errors(
+    sample: Sample, training: Training, weights: np.ndarray, members: list[Any], votes: list[float]
+) -> np.ndarray:
+    """Each class's part of the `weights`, shared among its rows in a sample that has no sources."""
+    rows = training.rows_of(sample)
+    votes_against = np.zeros(len(sample.y))
+    for member, vote in zip(members, votes, strict=True):
+        votes_against += vote * (_decide(member, rows) != sample.y)
+    drawn = training.codes_of(sample)
+    shares = np.zeros(len(drawn))
+    for code in np.unique(drawn):
+        class_weight = weights[training.codes == code].sum()
+        shares[drawn == code] = class_weight * softmax(votes_against[drawn == code])
+    return shares

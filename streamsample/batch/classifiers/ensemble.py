@@ -3,40 +3,28 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.sparse import issparse
 from sklearn import config_context
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
-from sklearn.tree import DecisionTreeClassifier
-from sklearn.utils import Tags, get_tags
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
+from sklearn.utils.validation import check_array, check_is_fitted
 
-from streamsample.batch.classifiers.samples import Sample
 from streamsample.batch.containers import wrap
+from streamsample.batch.estimators import cloned, is_routing, seed_names, train
+from streamsample.batch.meta import MetaClassifier
 from streamsample.batch.plan import Plan, no_rows
-from streamsample.batch.training import (
-    check_classifier,
-    check_data,
-    fit_router,
-    following,
-    is_routing,
-)
-
-
-def default_tree(**settings: Any) -> DecisionTreeClassifier:
-    """It asks for the weights, since the user has no hold of it."""
-    tree = DecisionTreeClassifier(**settings)
-    return tree.set_fit_request(sample_weight=True) if is_routing() else tree
+from streamsample.batch.samples import Sample
+from streamsample.batch.training import check_classifier, check_data, following
 
 
 class Rows:
     """X as a member takes it. For trees it is checked and converted once, as in a forest."""
 
     def __init__(self, X: Any, estimator: Any) -> None:
-        self.is_for_trees = isinstance(estimator, DecisionTreeClassifier)
+        # A subclass may take other rows, and need not know `check_input`.
+        self.is_for_trees = type(estimator) in (DecisionTreeClassifier, ExtraTreeClassifier)
         self.options: dict[str, bool] = {}
         if self.is_for_trees:
             X = check_array(X, accept_sparse=True, dtype=np.float32, ensure_all_finite="allow-nan")
@@ -44,44 +32,56 @@ class Rows:
                 self.options = {"check_input": False}
         self.X = X
 
+    def taking(self, positions: np.ndarray) -> Rows:
+        container = wrap(self.X, "X")
+        taken = copy(self)
+        taken.X = container.build(Plan(container.shape[0], no_rows(), positions))
+        return taken
+
 
 class Training:
     """One fit's data, and the way from it to a fitted member."""
 
-    def __init__(self, estimator: Any, X: Any, y: Any, fit_params: Mapping[str, Any]) -> None:
+    def __init__(self, estimator: Any, X: Any, y: Any, sample_weight: Any) -> None:
         check_classifier(estimator)
-        self.estimator = clone(estimator)
-        self.y, _ = check_data(X, y, sample_weight=fit_params.get("sample_weight"))
+        self.estimator = cloned(estimator)
+        self.y, _ = check_data(X, y, sample_weight=sample_weight)
         self.classes, self.codes = np.unique(self.y, return_inverse=True)
         self.rows = Rows(X, self.estimator)
-        self._container = wrap(self.rows.X, "X")
-        self._seeds = [
-            name for name in self.estimator.get_params() if name.endswith("random_state")
-        ]
+        self._seeds = seed_names(self.estimator)
         self._is_checked = False
 
-    def fit(self, sample: Sample, seed: int, fit_params: Mapping[str, Any]) -> Any:
-        plan = Plan(len(self.y), no_rows(), sample.sources)
-        X = self._container.build(plan) if sample.X is None else Rows(sample.X, self.estimator).X
-        member = self._new_member(seed)
+    def rows_of(self, sample: Sample) -> Rows:
+        if sample.X is not None:
+            return Rows(sample.X, self.estimator)
+        assert sample.sources is not None
+        return self.rows.taking(sample.sources)
+
+    def codes_of(self, sample: Sample) -> np.ndarray:
+        if sample.sources is None:
+            return np.searchsorted(self.classes, sample.y)
+        return self.codes[sample.sources]
+
+    def fit(self, sample: Sample, seed: int, fit_params: Mapping[str, Any], **own: Any) -> Any:
+        """`fit_params` are for the table's rows, and `own` for those of the sample."""
+        rows = self.rows_of(sample)
+        params = following(fit_params, len(self.y), sample.sources) | own | rows.options
         with config_context(skip_parameter_validation=self._is_checked or None):
-            member.fit(
-                X, self.y[sample.sources], **following(fit_params, plan), **self.rows.options
-            )
+            member = train(self._new_member(seed), rows.X, sample.y, params)
         self._is_checked = True
         return member
 
     def _new_member(self, seed: int) -> Any:
         if not self.rows.is_for_trees:
-            return clone(self.estimator).set_params(**dict.fromkeys(self._seeds, seed))
+            return cloned(self.estimator).set_params(**dict.fromkeys(self._seeds, seed))
         tree = copy(self.estimator)  # `clone` would be a quarter of a small forest's time
         tree.random_state = seed
         return tree
 
 
-class Ensemble(ClassifierMixin, MetaEstimatorMixin, BaseEstimator, ABC):
+class Ensemble(MetaClassifier, ABC):
+    _default_tree: ClassVar[dict[str, Any]]  # its parameters
     sampler: Any
-    estimator: Any
     n_estimators: int
     random_state: Any
     estimators_: list[Any]
@@ -102,26 +102,28 @@ class Ensemble(ClassifierMixin, MetaEstimatorMixin, BaseEstimator, ABC):
         each = [member.feature_importances_ for member in self.estimators_]
         return np.average(each, axis=0, weights=getattr(self, "estimator_weights_", None))
 
-    def get_metadata_routing(self) -> Any:
-        return fit_router(self, self._member())
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. Those such as ``estimator__max_depth`` also reach the default tree."""
+        is_default = params.get("estimator", self.estimator) is None
+        if is_default and any(name.startswith("estimator__") for name in params):
+            params["estimator"] = self._new_tree()
+        return super().set_params(**params)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags = replace(get_tags(self._member()).input_tags)
-        return tags
+    def _estimator(self) -> Any:
+        return self._new_tree() if self.estimator is None else self.estimator
 
-    @abstractmethod
-    def _member(self) -> Any:
-        """The estimator, or the default one."""
+    def _new_tree(self) -> DecisionTreeClassifier:
+        """It asks for the weights, since the user has no hold of it."""
+        tree = DecisionTreeClassifier(**self._default_tree)
+        return tree.set_fit_request(sample_weight=True) if is_routing() else tree
 
     def _keep(self, members: list[Any], X: Any, training: Training) -> None:
-        validate_data(self, X, skip_check_array=True)
+        self._keep_columns(X)
         self.estimators_ = members
         self.classes_ = training.classes
 
     def _rows(self, X: Any) -> Rows:
         check_is_fitted(self)
         rows = Rows(X, self.estimators_[0])
-        if rows.is_for_trees:  # other members get X as it is, and check its columns themselves
-            validate_data(self, X, reset=False, skip_check_array=True)
+        self._check_columns(X)
         return rows

@@ -1,27 +1,18 @@
 """One classifier behind one resample."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
-from sklearn.utils import Tags, get_tags
-from sklearn.utils.validation import check_is_fitted
 
 from streamsample._utils.state import stored_as
-from streamsample.batch.classifiers.samples import cloned_steps
-from streamsample.batch.training import (
-    check_classifier,
-    check_data,
-    estimator_has,
-    fit_router,
-    following,
-    routed,
-)
+from streamsample.batch.estimators import classes_of, cloned, decisions, probabilities, train
+from streamsample.batch.meta import MetaClassifier, estimator_has, passed_on
+from streamsample.batch.samples import cloned_steps, resample
+from streamsample.batch.training import check_classifier, check_data, following, weights_as_params
 
 
 @stored_as("batch.resampled")
-class Resampled(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+class Resampled(MetaClassifier):
     """A classifier that trains on resampled rows, and predicts for rows as they are.
 
     It resamples in `fit` alone, so it is safe in cross-validation, and can be the last step of
@@ -31,7 +22,8 @@ class Resampled(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     Parameters
     ----------
     sampler : sampler, list of samplers or None
-        Any from `streamsample.batch`. Those of a list are applied in turn. None resamples nothing.
+        Any object with ``fit_resample``, or a function of X and y that returns both. Those of a
+        list are applied in turn. None resamples nothing.
     estimator : classifier
         Any scikit-learn classifier or pipeline. It is cloned, never fitted itself.
 
@@ -40,7 +32,7 @@ class Resampled(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     estimator_ : classifier
         Fitted on the resampled rows.
     sampler_ : sampler, list of samplers or None
-        The fitted copy of `sampler`.
+        The fitted copy of `sampler`. A pickle leaves out its row positions.
     classes_ : ndarray
         The labels, in the order of the columns of `predict_proba`.
 
@@ -55,11 +47,15 @@ class Resampled(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     array([0.5, 0.5])
     """
 
+    feature_importances_ = passed_on("feature_importances_")
+    coef_ = passed_on("coef_")
+    intercept_ = passed_on("intercept_")
+
     def __init__(self, sampler: Any, estimator: Any) -> None:
         self.sampler = sampler
         self.estimator = estimator
 
-    def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
         """Resample, and train.
 
         Parameters
@@ -68,51 +64,43 @@ class Resampled(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             The rows. The estimator gets them in the same container.
         y : array, series or list
             A label for each row.
+        sample_weight : array, optional
+            A weight for each row, for the estimator or the last step of a pipeline. Weights
+            follow their rows, and do not change which rows are drawn.
         **fit_params
-            For the estimator's ``fit``. Those with an entry for each row, such as
-            ``sample_weight``, follow their rows.
+            For the estimator's ``fit``. Those with an entry for each row follow their rows,
+            unless they are named as validation data, as ``X_val`` and ``eval_set`` are.
         """
         check_classifier(self.estimator)
         steps = cloned_steps(self.sampler)
-        y, _ = check_data(X, y, sample_weight=fit_params.get("sample_weight"))
-        fit_params = routed(self, fit_params)
+        y, _ = check_data(X, y, sample_weight=sample_weight)
+        fit_params = self._routed(fit_params | weights_as_params(sample_weight))
+        rows = X
         for step in steps:
-            X, y = step.fit_resample(X, y)
-            fit_params = following(fit_params, step._fitted_plan)
-        self.estimator_ = clone(self.estimator).fit(X, y, **fit_params)
+            n_rows = len(y)
+            rows, y, sources = resample(step, rows, y)
+            fit_params = following(fit_params, n_rows, sources)
+        model = train(cloned(self.estimator), rows, y, fit_params)
+
+        self._keep_columns(X)
+        self.estimator_ = model
         self.sampler_ = steps if isinstance(self.sampler, list | tuple) else next(iter(steps), None)
-        self.classes_ = self.estimator_.classes_
+        self.classes_ = np.sort(classes_of(model))
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """The estimator's decision, which favours the classes that resampling has raised."""
-        check_is_fitted(self)
-        return self.estimator_.predict(X)
+        self._check_columns(X)
+        return decisions(self.estimator_, X)
 
     @estimator_has("predict_proba")
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability in the resampled mix."""
-        check_is_fitted(self)
-        return self.estimator_.predict_proba(X)
+        self._check_columns(X)
+        return probabilities(self.estimator_, X, self.classes_)
 
     @estimator_has("decision_function")
     def decision_function(self, X: Any) -> np.ndarray:
         """The estimator's scores."""
-        check_is_fitted(self)
+        self._check_columns(X)
         return self.estimator_.decision_function(X)
-
-    @property
-    def n_features_in_(self) -> int:
-        return self.estimator_.n_features_in_
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        return self.estimator_.feature_names_in_
-
-    def get_metadata_routing(self) -> Any:
-        return fit_router(self, self.estimator)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags = replace(get_tags(self.estimator).input_tags)
-        return tags

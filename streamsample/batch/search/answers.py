@@ -7,6 +7,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
+from streamsample.batch.estimators import decisions, probabilities
+
 
 def _can(method: str) -> Any:
     return available_if(lambda self: method in self.given or hasattr(self.model, method))
@@ -44,5 +46,12 @@ class Answers(ClassifierMixin, BaseEstimator):
             raise ValueError("a scorer must predict on the X that it was given, as it stands")
         if method not in self.given:
             # A model may change its rows, as with copy=False, and may be asked again.
-            self.given[method] = getattr(self.model, method)(deepcopy(X))
+            self.given[method] = self._ask(method, deepcopy(X))
         return self.given[method]
+
+    def _ask(self, method: str, X: Any) -> np.ndarray:
+        if method == "predict":
+            return decisions(self.model, X)
+        if method == "predict_proba":
+            return probabilities(self.model, X, self.classes)
+        return self.model.decision_function(X)

@@ -8,11 +8,10 @@ from typing import Any
 from sklearn.base import clone
 
 from streamsample._utils.checks import check_number
-from streamsample.batch.base import AmountSampler, Sampler
-from streamsample.batch.plan import Plan
+from streamsample.batch.base import AmountSampler
 from streamsample.batch.random import RandomOverSampler, RandomUnderSampler
+from streamsample.batch.samples import is_no_sampler, is_sampler
 from streamsample.batch.smote import SMOTE
-from streamsample.batch.table import Table
 from streamsample.batch.training import described
 from streamsample.core.labels import Label, list_labels
 
@@ -32,13 +31,7 @@ class Candidate:
 
     method: str
     multiplier: float
-    sampler: Sampler | None
-
-    def plan(self, table: Table) -> Plan:
-        return Plan(table.n_rows) if self.sampler is None else self.sampler._plan(table)
-
-    def build(self, table: Table, plan: Plan) -> tuple[Any, Any]:
-        return table.build(plan) if self.sampler is None else self.sampler._build(table, plan)
+    sampler: Any
 
     def __str__(self) -> str:
         return f"method {self.method!r} at multiplier {self.multiplier:.4g}"
@@ -65,10 +58,9 @@ def list_candidates(
     amounts = sorted({min(_amount(value), ratio) for value in _listed(multipliers, "multipliers")})
     candidates = []
     for name, sampler in dict(map(_named, _listed(methods, "methods"))).items():
-        if sampler is not None:
-            sampler = clone(sampler)
-            if sampler.get_params().get("random_state", seed) is None:
-                sampler.set_params(random_state=seed)
+        sampler = clone(sampler, safe=False)
+        if hasattr(sampler, "get_params") and sampler.get_params().get("random_state", 0) is None:
+            sampler.set_params(random_state=seed)
         if not isinstance(sampler, AmountSampler):
             candidates.append(Candidate(name, 1.0, sampler))
             continue
@@ -94,15 +86,17 @@ def _amount(multiplier: Any) -> float:
     return float(multiplier)
 
 
-def _named(method: Any) -> tuple[str, Sampler | None]:
+def _named(method: Any) -> tuple[str, Any]:
+    if is_no_sampler(method):
+        return "none", None
     if isinstance(method, str) and method in SAMPLERS:
         return method, SAMPLERS[method]
-    if not isinstance(method, Sampler):
+    if not is_sampler(method):
         raise ValueError(
-            f"a method must be one of {list_labels(METHODS)} or a sampler from "
-            f"streamsample.batch, such as SMOTE(k_neighbors=3); got {described(method)}"
+            f"a method must be one of {list_labels(METHODS)}, an object with fit_resample, such "
+            f"as SMOTE(k_neighbors=3), or a function of X and y; got {described(method)}"
         )
-    name = " ".join(repr(method).split())
+    name = described(method, most=None)
     if isinstance(method, AmountSampler):
         amount = method.desired_dist, method.multiplier, method.sampling_strategy
         if amount != (None, None, "auto"):

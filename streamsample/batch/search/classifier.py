@@ -1,19 +1,18 @@
 """The classifier that searches for its own resampling."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.model_selection import ParameterGrid, StratifiedGroupKFold
-from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import UNUSED, MethodMapping, process_routing
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from streamsample._migrations import searches
 from streamsample._utils.state import stored_as
 from streamsample.batch.draws import as_generator
+from streamsample.batch.estimators import cloned, decisions, is_routing, probabilities, train
+from streamsample.batch.meta import MetaClassifier, estimator_has, passed_on
+from streamsample.batch.samples import resample
 from streamsample.batch.search.candidates import METHODS, MULTIPLIERS, list_candidates
 from streamsample.batch.search.checks import check_folds, check_known, check_model
 from streamsample.batch.search.folds import Fold, make_folds
@@ -26,11 +25,11 @@ from streamsample.batch.search.scoring import (
     taking_weights,
 )
 from streamsample.batch.search.trials import Trainer
-from streamsample.batch.training import check_data, estimator_has, fit_router, following, is_routing
+from streamsample.batch.training import check_data, following, weights_as_params
 
 
 @stored_as("batch.resampling_search_cv")
-class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+class ResamplingSearchCV(MetaClassifier):
     """A classifier that chooses how to resample, and how much, by cross-validation.
 
     It is the CV-search of Burnaev, Erofeev and Papanov (2015, "Influence of resampling on accuracy
@@ -49,7 +48,8 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         Values of the estimator's own parameters, each tried with every candidate.
     methods : list
         Of ``"none"``, ``"under"``, ``"over"``, ``"smote"`` and samplers such as
-        ``SMOTE(k_neighbors=3)``. A sampler that takes no amount is one candidate.
+        ``SMOTE(k_neighbors=3)``. A sampler that takes no amount is one candidate. So is any other
+        object with ``fit_resample``, or a function of X and y that returns both.
     multipliers : list
         What to divide the imbalance ratio by. ``"balance"`` equalises the classes, and so does
         any number from the ratio up: these are tried once.
@@ -84,7 +84,7 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     best_estimator_ : classifier
         Fitted on all rows, resampled. Its own probabilities are not corrected.
     best_sampler_ : sampler or None
-        The fitted sampler that gave those rows.
+        The fitted sampler that gave those rows. A pickle leaves out its row positions.
     cv_results_ : dict
         Columns for a data frame, with a row for each candidate and setting. Where ``cut_short``
         is true, only ``n_folds`` folds were scored, and the mean is an estimate.
@@ -107,6 +107,10 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     # The splitter asks for the groups, if it takes any.
     __metadata_request__fit: ClassVar = {"groups": UNUSED}
+
+    feature_importances_ = passed_on("feature_importances_", "best_estimator_")
+    coef_ = passed_on("coef_", "best_estimator_")
+    intercept_ = passed_on("intercept_", "best_estimator_")
 
     def __init__(
         self,
@@ -133,7 +137,9 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.random_state = random_state
         self.progress = progress
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None, **fit_params: Any) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **fit_params: Any
+    ) -> Self:
         """Score every candidate, then fit the best on all rows.
 
         Parameters
@@ -142,19 +148,21 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             The rows. The estimator gets them in the same container.
         y : array, series or list
             A label for each row.
+        sample_weight : array, optional
+            A weight for each row, for the estimator and for the scores.
         groups : array, optional
             A group for each row, for the splitter.
         **fit_params
-            For the estimator's ``fit``. Those with an entry for each row follow their rows, and
-            ``sample_weight`` also weights the scores.
+            For the estimator's ``fit``. They follow their rows as in `Resampled`.
         """
-        y, classes = check_data(X, y, groups=groups, sample_weight=fit_params.get("sample_weight"))
+        y, classes = check_data(X, y, groups=groups, sample_weight=sample_weight)
+        fit_params |= weights_as_params(sample_weight)
         fit_params, score_params, split_params = self._route(groups, fit_params)
         counts = classes.counts
         seed = int(as_generator(self.random_state).integers(2**32))
         candidates = list_candidates(self.methods, self.multipliers, counts, seed)
         settings = list(ParameterGrid(self.param_grid or {}))
-        models = [clone(self.estimator).set_params(**clone(row, safe=False)) for row in settings]
+        models = [cloned(self.estimator).set_params(**cloned(row)) for row in settings]
         scorer = make_scorer(self.scoring, self.estimator, int(np.argmax(list(counts.values()))))
         by_precision = isinstance(scorer, AveragePrecision)
         for model in models:
@@ -171,12 +179,14 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         index = int(results["rank_test_score"].argmin())
         best = candidates[index // len(settings)]
         setting = index % len(settings)
+        rows, labels = X, y
         if best.sampler is not None:
-            X, y = best.sampler.fit_resample(X, y)
-            fit_params = following(fit_params, best.sampler._fitted_plan)
-        model = models[setting].fit(X, y, **fit_params)
+            rows, labels, sources = resample(best.sampler, X, y)
+            fit_params = following(fit_params, len(y), sources)
+        model = train(models[setting], rows, labels, fit_params)
         calibration = fold_scorer.calibration(trials[index])
 
+        self._keep_columns(X)
         self.best_estimator_ = model
         self.best_sampler_ = best.sampler
         self.best_method_ = best.method
@@ -195,14 +205,14 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     @estimator_has("predict_proba", "best_estimator_")
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability in the original mix, whatever mix the model was trained on."""
-        check_is_fitted(self)
-        proba = self.best_estimator_.predict_proba(X)
+        self._check_columns(X)
+        proba = probabilities(self.best_estimator_, X, self.classes_)
         return proba if self._calibration is None else self._calibration.apply(proba)
 
     @estimator_has("decision_function", "best_estimator_")
     def decision_function(self, X: Any) -> np.ndarray:
         """The best estimator's own scores. They are not corrected."""
-        check_is_fitted(self)
+        self._check_columns(X)
         return self.best_estimator_.decision_function(X)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -211,10 +221,10 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         It favours the classes that resampling has raised, so it need not be the likeliest class
         of `predict_proba`.
         """
-        check_is_fitted(self)
+        self._check_columns(X)
         if self._decides_by_proba:
             return self.classes_[self.predict_proba(X).argmax(axis=1)]
-        return self.best_estimator_.predict(X)
+        return decisions(self.best_estimator_, X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The score on new rows, by `scoring`."""
@@ -236,29 +246,13 @@ class ResamplingSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         name = self.scoring.replace("_", " ") if isinstance(self.scoring, str) else "score"
         return plot_results(self.cv_results_, f"cross-validated {name}", ax)
 
-    @property
-    def n_features_in_(self) -> int:
-        return self.best_estimator_.n_features_in_
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        return self.best_estimator_.feature_names_in_
-
     def get_metadata_routing(self) -> Any:
         to_scorer = MethodMapping().add(caller="fit", callee="score")
         to_splitter = MethodMapping().add(caller="fit", callee="split")
         splitter = self.cv if hasattr(self.cv, "split") else StratifiedGroupKFold()
-        router = fit_router(self, self.estimator)
+        router = super().get_metadata_routing()
         router.add(scorer=make_scorer(self.scoring, self.estimator), method_mapping=to_scorer)
         return router.add(splitter=splitter, method_mapping=to_splitter)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags = replace(get_tags(self.estimator).input_tags)
-        return tags
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(searches.upgrade(state))
 
     def _route(self, groups: Any, params: dict[str, Any]) -> tuple[dict[str, Any], ...]:
         """The parameters for the estimator, the scorer and the splitter."""

@@ -18,6 +18,7 @@ import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
+from streamsample.batch.jobs import in_parallel
 from streamsample.batch.search.candidates import Candidate
 from streamsample.batch.search.results import ranking
 from streamsample.batch.search.scoring import FoldScorer
@@ -48,7 +49,7 @@ class Race:
         hidden = None if progress is None else not progress
         with (
             tqdm(desc="Searching", total=self.scores.size, unit="fit", disable=hidden) as bar,
-            Parallel(n_jobs, batch_size=1, pre_dispatch="all", return_as="generator") as parallel,
+            in_parallel(n_jobs, batch_size=1, pre_dispatch="all") as parallel,
         ):
             while waiting:
                 is_open = self._may_drop() and len(self._running) > FINALISTS + 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from inspect import signature
 from typing import Any
 
@@ -84,7 +85,11 @@ def taking_weights(scorer: Callable[..., float]) -> Callable[..., float]:
     if any(p.name == "sample_weight" or p.kind == p.VAR_KEYWORD for p in parameters):
         return scorer
     warn("scoring takes no sample_weight, so the models are weighted, but not their scores")
-    return lambda model, X, y, sample_weight: scorer(model, X, y)
+    return partial(_unweighted, scorer)
+
+
+def _unweighted(scorer: Any, model: Any, X: Any, y: Any, sample_weight: Any) -> float:
+    return scorer(model, X, y)
 
 
 class FoldScorer:

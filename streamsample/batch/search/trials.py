@@ -12,16 +12,18 @@ from typing import Any
 
 import numpy as np
 from sklearn import config_context
-from sklearn.base import clone
 
 from streamsample.batch.base import AmountSampler
 from streamsample.batch.containers import wrap
+from streamsample.batch.estimators import classes_of, cloned, train
 from streamsample.batch.plan import Plan
+from streamsample.batch.samples import Planned, Returned, outcome_of
 from streamsample.batch.search.answers import Answers
 from streamsample.batch.search.candidates import Candidate, imbalance_ratio
 from streamsample.batch.search.folds import Fold
 from streamsample.batch.table import Table
 from streamsample.batch.training import following
+from streamsample.core.labels import list_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,17 +71,17 @@ class Trainer:
         trials = []
         for candidate, group in groupby(entries, itemgetter(0)):
             try:
-                outcome = _outcome_key(candidate, table)
-                plan = cache(partial(candidate.plan, table))
+                key = _outcome_key(candidate, table)
+                outcome = cache(partial(outcome_of, candidate.sampler, table))
                 for _, place in group:
-                    if (outcome, place) not in done:
+                    if (key, place) not in done:
                         with config_context(skip_parameter_validation=place in checked or None):
                             model = self.models[place]
-                            trial = self._try(model, candidate, plan(), table, fit_params, fold)
-                        done[outcome, place] = trial
+                            trial = self._try(model, outcome(), table, fit_params, fold)
+                        done[key, place] = trial
                         if not trial.failure:
                             checked.add(place)
-                    trials.append(done[outcome, place])
+                    trials.append(done[key, place])
             except Exception as error:
                 rows = f"{table.n_rows:,} training rows"
                 error.add_note(f"The search was trying {candidate} on {rows}.")
@@ -88,30 +90,31 @@ class Trainer:
 
     def rows(self, rows: np.ndarray, params: Mapping[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
         """X, y and the parameters for some rows."""
-        plan = Plan(len(self.y), kept=rows)
-        return wrap(self.X, "X").build(plan), self.y[rows], following(params, plan)
+        X = wrap(self.X, "X").build(Plan(len(self.y), kept=rows))
+        return X, self.y[rows], following(params, len(self.y), rows)
 
     def _try(
         self,
         model: Any,
-        candidate: Candidate,
-        plan: Plan,
+        outcome: Planned | Returned,
         table: Table,
         fit_params: Mapping[str, Any],
         fold: Fold,
     ) -> Trial:
         """A model that cannot learn from the resampled rows is a failure."""
-        counts = table.classes.taking(plan.sources()).counts
-        changed = table.n_rows - plan.n_kept + len(plan.source)
-        blank = Trial(imbalance_ratio(counts), changed)
+        counts = outcome.counts()
+        blank = Trial(imbalance_ratio(counts), outcome.n_changed)
+        if lost := table.classes.counts.keys() - counts.keys():
+            return replace(blank, failure=f"the sampler left no row of {list_labels(lost)}")
         # Each model gets rows of its own, since it may change them, as with copy=False.
-        X, y = candidate.build(table, plan)
-        if not changed:
+        X = outcome.build_rows()
+        if not outcome.n_changed:
             X = deepcopy(X)  # pandas gives a view when all rows are taken
+        fit_params = following(fit_params, table.n_rows, outcome.sources)
         try:
-            return self._fit(model, X, y, following(fit_params, plan), fold, blank)
+            return self._fit(model, X, outcome.y.copy(), fit_params, fold, blank)
         except ValueError as error:
-            if not changed:
+            if not outcome.n_changed:
                 raise
             return replace(blank, failure=f"{type(error).__name__}: {error}")
 
@@ -120,9 +123,9 @@ class Trainer:
     ) -> Trial:
         X_held, y_held, score_params = self.rows(fold.validation, self.score_params)
         began = time.perf_counter()
-        model = clone(model).fit(X, y, **fit_params)
+        model = train(cloned(model), X, y, fit_params)
         fitted = time.perf_counter()
-        answers = Answers(model.classes_, X_held, {}, model)
+        answers = Answers(np.sort(classes_of(model)), X_held, {}, model)
         score = float(self.scorer(answers, X_held, y_held, **score_params))
         asked = frozenset(answers.given)
         if hasattr(model, "predict_proba"):  # the winner's are needed, to learn their correction

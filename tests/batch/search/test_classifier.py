@@ -40,6 +40,7 @@ from streamsample import batch
 from streamsample.batch import SMOTE, RandomOverSampler, RandomUnderSampler, ResamplingSearchCV
 from streamsample.batch import table as table_module
 from streamsample.batch.base import AmountSampler, Sampler
+from tests.batch.tables import unlike_repeated_rows
 
 X, y = make_classification(240, 5, weights=[0.875], flip_y=0, class_sep=0.6, random_state=0)
 SAMPLERS = [
@@ -84,7 +85,8 @@ def spy():
         search(DecisionTreeClassifier(random_state=0), cv=10, racing=True, methods=["under"]),
         search(GaussianNB(), cv=2, methods=["smote"], multipliers=["balance"]),
         search(RidgeClassifier(), cv=2, methods=["over"], multipliers=[2]),
-    ]
+    ],
+    expected_failed_checks=unlike_repeated_rows,
 )
 @pytest.mark.filterwarnings("ignore::streamsample.batch.ResamplingWarning")
 def test_scikit_learns_checks(estimator, check):

@@ -1,0 +1,36 @@
+"""The classifiers for tables, and the search."""
+
+from typing import Any
+
+import numpy as np
+
+
+def upgraded_classifier(state: dict[str, Any]) -> dict[str, Any]:
+    if "methods" in state and "racing" not in state:
+        state = _upgraded_search(state)
+    if "bootstrap" in state:
+        state = {"oob_score": False} | state
+    if "classes_" in state and "_checks_columns" not in state:
+        state = state | _columns(state)
+    return state
+
+
+def _upgraded_search(state: dict[str, Any]) -> dict[str, Any]:
+    """That of 0.1.0 scored every fold, and decided by its corrected probabilities."""
+    state = state | {"racing": False}
+    if results := state.get("cv_results_"):
+        n_folds = np.full(len(results["method"]), state["n_splits_"])
+        cut_short = np.zeros_like(n_folds, bool)
+        state["cv_results_"] = results | {"n_folds": n_folds, "cut_short": cut_short}
+        state["_decides_by_proba"] = hasattr(state["best_estimator_"], "predict_proba")
+    return state
+
+
+def _columns(state: dict[str, Any]) -> dict[str, Any]:
+    """Only an ensemble kept the names. An estimator's own will not do for a check: it may have
+    replaced their spaces."""
+    if "estimators_" in state:
+        return {"_checks_columns": not hasattr(state["estimator"], "steps")}
+    fitted = state.get("estimator_", state.get("best_estimator_"))
+    names = [name for name in ("n_features_in_", "feature_names_in_") if hasattr(fitted, name)]
+    return {"_checks_columns": False} | {name: getattr(fitted, name) for name in names}

@@ -1,0 +1,62 @@
+import json
+import os
+import subprocess
+import sys
+from itertools import chain
+
+import pytest
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from streamsample import StreamSampler
+from tests.pages import ROOT
+from tests.tools.distributed import LABELS, dataset, recipe
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    """What each of two ranks saw, with two workers each."""
+    folder = tmp_path_factory.mktemp("ranks")
+    command = [sys.executable, "-m", "tests.tools.distributed", folder]
+    on_loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    jobs = [subprocess.Popen([*command, rank], cwd=ROOT, env=on_loopback) for rank in "01"]
+    try:
+        assert [job.wait(timeout=300) for job in jobs] == [0, 0]
+    finally:
+        for job in jobs:
+            job.kill()
+    return [json.loads((folder / f"{rank}.json").read_text()) for rank in "01"]
+
+
+def test_two_ranks_train_in_step_on_balanced_batches_that_are_new_and_repeatable(ranks):
+    common = []
+    for first, second in zip(*(rank["epochs"] for rank in ranks), strict=True):
+        assert len(first) == len(second) == 4
+        assert {(len(batch), int(LABELS[batch].sum())) for batch in first + second} == {(64, 32)}
+        rows = set(chain(*first, *second))
+        assert len(rows) == 7 * 64  # one batch evens out the number
+        common.append({row for row in rows if not LABELS[row]})
+    assert len(set.union(*common)) > 0.9 * sum(map(len, common))
+    assert ranks[0]["recall"] == ranks[1]["recall"] > 0.8
+
+    def batches(seed):
+        return recipe()(dataset(), LABELS.tolist(), 2, 1, n_ranks=2, seed=seed).batch_sampler
+
+    assert batches(seed=0) == ranks[1]["epochs"][2] != batches(seed=1)
+
+
+class Shards(IterableDataset):
+    """Shards with more or fewer rare rows."""
+
+    def __init__(self, rank):
+        self.rank = rank
+
+    def __iter__(self):
+        shard = 2 * self.rank + get_worker_info().id
+        events = [(row, int(row % (10 + 10 * shard) == 0)) for row in range(2_000)]
+        return StreamSampler(seed=shard).batches(events, 64, n_batches=5)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_uneven_shards_give_each_rank_the_same_number_of_batches(rank):
+    loader = DataLoader(Shards(rank), batch_size=None, num_workers=2)
+    assert [sum(y for _, y in batch) for batch in loader] == [32] * 10
