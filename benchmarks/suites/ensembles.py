@@ -39,6 +39,7 @@ MODELS = {
 OUT_OF_BAG = {
     "peer's": BalancedRandomForestClassifier(bootstrap=True, oob_score=True, random_state=0),
     "ours": ResampledBagging(UNDER, oob_score=True),
+    "ours, without oob_score": ResampledBagging(UNDER),
 }
 SIZES = [(300, 8, 0.1), (3_000, 20, 0.05), (30_000, 20, 0.05), (300_000, 20, 0.01)]
 
@@ -50,8 +51,7 @@ def run(options):
     header = ["model", "rows", "fit", "for each member", "in the trees", "predict, for each member"]
     sizes = SIZES[:2] if options.quick else SIZES
     print_table("Times faster than the peer", header, speed_rows(sizes))
-    header = ["sets", "forest", "balanced accuracy: out of bag", "held out"]
-    header += ["average precision: out of bag", "held out"]
+    header = ["sets", "forest", "balanced accuracy", "average precision", "out of bag", "the same"]
     print_table("Out-of-bag estimates on the same folds", header, out_of_bag_rows(halves))
     print_table("With oob_score", ["rows", "times faster"], out_of_bag_speeds(sizes))
 
@@ -98,10 +98,15 @@ def out_of_bag_scores(name):
 
     def figures(model, training, held_out):
         model = clone(model).fit(X[training], y[training])
-        estimated = np.nan_to_num(model.oob_decision_function_[:, 1])
-        pairs = (y[training], estimated), (y[held_out], model.predict_proba(X[held_out])[:, 1])
-        accuracies = [balanced_accuracy_score(truth, proba > 0.5) for truth, proba in pairs]
-        return *accuracies, *(average_precision_score(*pair) for pair in pairs)
+        real = judged(y[held_out], model.predict_proba(X[held_out]))
+        if not model.oob_score:
+            return *real, np.nan, np.nan
+        return *real, *judged(y[training], np.nan_to_num(model.oob_decision_function_))
+
+    def judged(y, proba):
+        return balanced_accuracy_score(y, proba[:, 1] > 0.5), average_precision_score(
+            y, proba[:, 1]
+        )
 
     splits = StratifiedKFold(3, shuffle=True, random_state=2).split(X, y)
     return [[figures(model, *split) for model in OUT_OF_BAG.values()] for split in splits]
@@ -110,7 +115,8 @@ def out_of_bag_scores(name):
 def out_of_bag_speeds(sizes):
     for size in sizes:
         X, y = make_table(*size)
-        peer, ours = best_times(*(partial(model.fit, X, y) for model in OUT_OF_BAG.values()))
+        fits = (partial(OUT_OF_BAG[name].fit, X, y) for name in ("peer's", "ours"))
+        peer, ours = best_times(*fits)
         yield len(y), peer / ours
 
 
