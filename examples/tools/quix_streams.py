@@ -3,7 +3,8 @@
     python quix_streams.py localhost:9092
 
 It scores each payment of the topic `payments` into `scores`, and then learns from it. Quix Streams
-commits the state with the offsets, so after a restart each model goes on where it was.
+commits the state with the offsets, so after a restart each model goes on where it was. Every
+message needs a key, such as the shop.
 """
 
 import pickle
@@ -24,8 +25,11 @@ def score_and_learn(payment, state: State):
     """A payment is such as {"id": 7, "features": {"amount": 12.5}, "is_fraud": 0}."""
     stored = state.get_bytes("model")
     model = pickle.loads(stored) if stored else new_model()
-    risk = model.predict_proba_one(payment["features"]).get(1, 0.0)
-    model.learn_one(payment["features"], payment["is_fraud"])
+    try:
+        risk = model.predict_proba_one(payment["features"]).get(1, 0.0)
+        model.learn_one(payment["features"], payment["is_fraud"])
+    except (LookupError, TypeError, ValueError) as error:  # or each restart would die of it
+        return {"id": payment.get("id"), "error": repr(error)}  # the stored model is untouched
     state.set_bytes("model", pickle.dumps(model))  # any event may be the last before a commit
     return {"id": payment["id"], "risk": risk}
 

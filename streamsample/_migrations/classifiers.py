@@ -10,8 +10,6 @@ def upgraded_classifier(state: dict[str, Any]) -> dict[str, Any]:
         state = _upgraded_search(state)
     if "bootstrap" in state:
         state = {"oob_score": False} | state
-    if "classes_" in state and "_checks_columns" not in state:
-        state = state | _columns(state)
     return state
 
 
@@ -24,13 +22,3 @@ def _upgraded_search(state: dict[str, Any]) -> dict[str, Any]:
         state["cv_results_"] = results | {"n_folds": n_folds, "cut_short": cut_short}
         state["_decides_by_proba"] = hasattr(state["best_estimator_"], "predict_proba")
     return state
-
-
-def _columns(state: dict[str, Any]) -> dict[str, Any]:
-    """Only an ensemble kept the names. An estimator's own will not do for a check: it may have
-    replaced their spaces."""
-    if "estimators_" in state:
-        return {"_checks_columns": not hasattr(state["estimator"], "steps")}
-    fitted = state.get("estimator_", state.get("best_estimator_"))
-    names = [name for name in ("n_features_in_", "feature_names_in_") if hasattr(fitted, name)]
-    return {"_checks_columns": False} | {name: getattr(fitted, name) for name in names}

@@ -31,7 +31,12 @@ def cloned(value: Any) -> Any:
             return type(value)(map(cloned, value))
         if isinstance(value, dict):
             return {name: cloned(each) for name, each in value.items()}
-        return type(value)(**cloned(value.get_params(deep=False)))
+        given = cloned(value.get_params(deep=False))
+        twin = type(value)(**given)
+        kept, again = twin.get_params(deep=False), twin.get_params(deep=False)
+        if any(kept[name] is again[name] is not given[name] for name in given):
+            raise  # it is no copy: the constructor changes its arguments
+        return twin
 
 
 def seed_names(estimator: Any) -> list[str]:
@@ -80,7 +85,8 @@ def train(model: Any, X: Any, y: np.ndarray, fit_params: Mapping[str, Any]) -> A
 
 def classes_of(model: Any) -> np.ndarray:
     """The labels that a model was trained on, in the order of its own probabilities."""
-    return model.original_classes_ if hasattr(model, "original_classes_") else model.classes_
+    is_numbered = hasattr(model, "original_classes_")
+    return np.asarray(model.original_classes_ if is_numbered else model.classes_)
 
 
 def decisions(model: Any, X: Any, **options: Any) -> np.ndarray:
@@ -92,7 +98,7 @@ def decisions(model: Any, X: Any, **options: Any) -> np.ndarray:
 def probabilities(model: Any, X: Any, classes: np.ndarray, **options: Any) -> np.ndarray:
     """A column for each of `classes`. The model may lack some, or have them in another order."""
     own = model.predict_proba(X, **options)
-    labels, wanted = classes_of(model).tolist(), classes.tolist()
+    labels, wanted = classes_of(model).tolist(), np.asarray(classes).tolist()
     if labels == wanted:
         return own
     proba = np.zeros((len(own), len(wanted)))

@@ -1,17 +1,22 @@
 """What the classifiers and the search share towards scikit-learn."""
 
+from abc import abstractmethod
 from copy import copy
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any, ClassVar, Self
 
+import numpy as np
+from narwhals.dependencies import is_into_dataframe
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from streamsample._migrations.classifiers import upgraded_classifier
+from streamsample.batch.containers import wrap
 from streamsample.batch.estimators import cloned, is_routing
 
 
@@ -22,6 +27,7 @@ class MetaClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     __metadata_request__fit: ClassVar = {"sample_weight": UNUSED}
 
     estimator: Any
+    _columns: list[str] | None = None  # the names that a frame must have
 
     def get_metadata_routing(self) -> Any:
         to_fit = MethodMapping().add(caller="fit", callee="fit")
@@ -55,17 +61,50 @@ class MetaClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return fit_params
 
     def _keep_columns(self, X: Any) -> None:
-        self.__dict__.pop("n_features_in_", None)  # texts have none to replace it
-        validate_data(self, X, skip_check_array=True)
-        # A pipeline may pick its columns by name, and then takes them in any order.
-        self._checks_columns = not isinstance(self.estimator, Pipeline)
+        names = _column_names(X)
+        self._columns = None if names and _may_pick_by_name(self._estimator()) else names
 
     def _check_columns(self, X: Any) -> None:
         """Some estimators would take them in the wrong order without a word."""
         check_is_fitted(self)
-        is_flat = getattr(X, "ndim", 2) == 1  # the estimator has the better message for that
-        if self._checks_columns and not is_flat:
-            validate_data(self, X, reset=False, skip_check_array=True)
+        if self._columns and (names := _column_names(X)) and names != self._columns:
+            found, wanted = next((a, b) for a, b in zip_longest(names, self._columns) if a != b)
+            raise ValueError(
+                "The feature names should match those that were passed during fit, and must be in "
+                f"the same order, but X has {found!r} in place of {wanted!r}"
+            )
+
+
+class AroundOneModel(MetaClassifier):
+    """It ends up with one fitted estimator, whose attributes it passes on."""
+
+    @abstractmethod
+    def _model(self) -> Any:
+        """The fitted estimator."""
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """The fitted estimator's, if it has them."""
+        return self._model().feature_importances_
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """The fitted estimator's, if it has them."""
+        return self._model().coef_
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """The fitted estimator's, if it has one."""
+        return self._model().intercept_
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._model().n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        # An estimator's own may be missing, or have lost their spaces.
+        return np.array(self._columns, object) if self._columns else self._model().feature_names_in_
 
 
 def estimator_has(method: str, fitted: str = "estimator_") -> Any:
@@ -73,11 +112,16 @@ def estimator_has(method: str, fitted: str = "estimator_") -> Any:
     return available_if(lambda self: hasattr(getattr(self, fitted, self.estimator), method))
 
 
-def passed_on(attribute: str, fitted: str = "estimator_") -> property:
-    """An attribute of the fitted estimator, as one's own."""
+def _column_names(X: Any) -> list[str] | None:
+    """As in scikit-learn, names count only if all are text."""
+    names = wrap(X, "X").names if is_into_dataframe(X) else None
+    if names is None or not all(isinstance(name, str) for name in names):
+        return None
+    return list(names)
 
-    def get(self: MetaClassifier) -> Any:
-        check_is_fitted(self)
-        return getattr(getattr(self, fitted), attribute)
 
-    return property(get, doc=f"That of `{fitted}`, if it has one.")
+def _may_pick_by_name(estimator: Any) -> bool:
+    """Whether it is or holds a pipeline with a transformer, which then decides on the columns."""
+    parts = [estimator, *estimator.get_params().values()]
+    first_steps = (part.steps[:-1] for part in parts if isinstance(part, Pipeline))
+    return any(hasattr(step, "transform") for steps in first_steps for _, step in steps)

@@ -42,6 +42,11 @@ class Plan:
         partners, fractions = zip(*(part.partners_and_fractions for part in parts), strict=True)
         return cls(n_rows, None, source, np.concatenate(partners), np.concatenate(fractions))
 
+    @classmethod
+    def copying(cls, n_rows: int, sources: np.ndarray) -> Plan:
+        """A plan for copies of some rows, in any order."""
+        return cls(n_rows, no_rows(), sources)
+
     @property
     def n_kept(self) -> int:
         """How many output rows are originals."""

@@ -91,7 +91,8 @@ class Provenance:
         self._check_fitted()
         if self._last_plan is None and not self._pickles_plan:
             raise AttributeError(
-                "a classifier's pickle leaves out its sampler's row positions: read them after fit"
+                "a classifier's copy or pickle leaves out its sampler's row positions: "
+                "read them after fit"
             )
         if self._last_plan is None:
             raise AttributeError(

@@ -5,6 +5,7 @@ and tells where they come from only if it has `sample_indices_`.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from streamsample.batch.draws import as_generator
 from streamsample.batch.estimators import seed_names
 from streamsample.batch.plan import Plan
 from streamsample.batch.table import Table
-from streamsample.batch.training import described
+from streamsample.batch.training import described, following, weighted_rows
 from streamsample.core.labels import Label, list_labels
 
 
@@ -53,22 +54,33 @@ def cloned_steps(sampler: Any) -> list[Any]:
     return clone(steps, safe=False)
 
 
-def resample(sampler: Any, X: Any, y: np.ndarray) -> Sample:
-    """Fit a sampler, and return all of its rows."""
-    if isinstance(sampler, Sampler):
-        X, y = sampler.fit_resample(X, y)
-        sampler._pickles_plan = False  # or a model's file would grow with its training rows
-        return Sample(X, y, sampler._fitted_plan.sources())
-    result = getattr(sampler, "fit_resample", sampler)(X, y)
-    X_new, y_new = _checked(result, y, described(sampler))
-    return Sample(X_new, y_new, _told_sources(sampler, y, y_new))
+def resampled(
+    steps: Sequence[Any], X: Any, y: np.ndarray, fit_params: dict[str, Any]
+) -> tuple[Any, np.ndarray, dict[str, Any]]:
+    """Fit the samplers in turn, and return what the estimator is to be fitted on."""
+    plan: Plan | None
+    if not (is_weighted := weighted_rows(fit_params, len(y))).all():
+        plan = Plan(len(y), np.flatnonzero(is_weighted))
+        fit_params = following(fit_params, len(y), plan)
+        X, y = Table(X, y).build(plan)
+    for step in steps:
+        n_rows = len(y)
+        if isinstance(step, Sampler):
+            X, y = step.fit_resample(X, y)
+            plan = step._fitted_plan
+            step._pickles_plan = False  # or a model's file would grow with its training rows
+        else:
+            returned = Returned(step, Table(X, y))
+            X, y, plan = returned.X, returned.y, returned.plan
+        fit_params = following(fit_params, n_rows, plan)
+    return X, y, fit_params
 
 
 def _told_sources(sampler: Any, y: np.ndarray, y_new: np.ndarray) -> np.ndarray | None:
     """Its `sample_indices_`, if those are positions in y that have the new labels."""
     told = np.asarray(getattr(sampler, "sample_indices_", ()))
     are_positions = told.dtype.kind in "iu" and ((told >= 0) & (told < len(y))).all()
-    return told if are_positions and np.array_equal(y[told], y_new) else None
+    return told.astype(np.intp) if are_positions and np.array_equal(y[told], y_new) else None
 
 
 def _checked(result: Any, y: np.ndarray, name: str) -> tuple[Any, np.ndarray]:
@@ -89,7 +101,7 @@ class Planned:
     def __init__(self, sampler: Sampler | None, table: Table) -> None:
         self._sampler = sampler
         self._table = table
-        self._plan = plan = Plan(table.n_rows) if sampler is None else sampler._plan(table)
+        self.plan = plan = Plan(table.n_rows) if sampler is None else sampler._plan(table)
         self.sources = plan.sources()
         self.y = table.y.to_numpy()[self.sources]
         self.has_new_rows = plan.partner is not None
@@ -100,8 +112,8 @@ class Planned:
 
     def build_rows(self) -> Any:
         if self._sampler is None:
-            return self._table.X.build(self._plan)
-        return self._sampler._build(self._table, self._plan)[0]
+            return self._table.X.build(self.plan)
+        return self._sampler._build(self._table, self.plan)[0]
 
 
 class Returned:
@@ -110,20 +122,34 @@ class Returned:
     has_new_rows = True
 
     def __init__(self, sampler: Any, table: Table) -> None:
-        copied = table.build(Plan(table.n_rows, np.arange(table.n_rows)))
-        self._X, self.y, self.sources = resample(sampler, *copied)
-        self.n_changed = abs(len(self.y) - table.n_rows)  # at the least
+        n_rows = table.n_rows
+        copied = table.build(Plan(n_rows, np.arange(n_rows)))
+        result = getattr(sampler, "fit_resample", sampler)(*copied)
+        y = table.y.to_numpy()
+        self.X, self.y = _checked(result, y, described(sampler))
+        self.sources = sources = _told_sources(sampler, y, self.y)
+        self.plan = None if sources is None else Plan.copying(n_rows, sources)
+        n_kept = 0 if sources is None else np.count_nonzero(np.bincount(sources))
+        self.n_changed = n_rows + len(self.y) - 2 * int(n_kept)
 
     def counts(self) -> dict[Label, int]:
         return Counter(self.y.tolist())
 
     def build_rows(self) -> Any:
-        return deepcopy(self._X)
+        return deepcopy(self.X)
 
 
 def outcome_of(sampler: Any, table: Table) -> Planned | Returned:
     is_planned = sampler is None or isinstance(sampler, Sampler)
     return Planned(sampler, table) if is_planned else Returned(sampler, table)
+
+
+class Part:
+    """Some rows of a table, as a table of their own."""
+
+    def __init__(self, whole: Table, is_in: np.ndarray) -> None:
+        self.rows = np.flatnonzero(is_in)
+        self.table = whole if is_in.all() else Table(*whole.build(Plan(whole.n_rows, self.rows)))
 
 
 class Samples:
@@ -147,12 +173,16 @@ class Samples:
     def new_seed(self) -> int:
         return int(self.rng.integers(2**31))
 
-    def draw(self, table: Table) -> Sample:
-        """A table remembers its neighbours, so the first sampler searches for them only once."""
+    def draw(self, part: Part) -> Sample:
+        """Its sources are positions in the whole table.
+
+        A part remembers its neighbours, so the first sampler searches for them only once.
+        """
         self._reseed()
         first, *later = self._steps or [None]
-        outcome = outcome_of(first, table)
-        sources, has_new_rows = outcome.sources, outcome.has_new_rows
+        outcome = outcome_of(first, part.table)
+        sources = traced(outcome.sources, part.rows)
+        has_new_rows = outcome.has_new_rows
         for step in later:
             outcome = outcome_of(step, Table(outcome.build_rows(), outcome.y))
             sources = traced(outcome.sources, sources)

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from streamsample.batch.classes import RowClasses
 from streamsample.batch.containers import wrap
-from streamsample.batch.plan import Plan, no_rows
+from streamsample.batch.plan import Plan
 from streamsample.batch.table import Table
 from streamsample.core.labels import list_labels
 
@@ -45,6 +45,13 @@ def weights_as_params(sample_weight: Any) -> dict[str, np.ndarray]:
     return {"sample_weight": weights}
 
 
+def weighted_rows(fit_params: Mapping[str, Any], n_rows: int) -> np.ndarray:
+    """Whether each row takes part. A weight of 0 is how scikit-learn's bagging holds one out, so
+    a sampler must not see such a row, or it would live on in its synthetic children."""
+    weights = fit_params.get("sample_weight")
+    return np.ones(n_rows, bool) if weights is None else np.asarray(weights) != 0
+
+
 def check_classifier(model: Any) -> None:
     """Refuse an estimator that cannot be trained on resampled rows."""
     name = type(model).__name__
@@ -54,21 +61,18 @@ def check_classifier(model: Any) -> None:
         raise ValueError(f"{name} takes a precomputed matrix, which cannot be resampled by rows")
 
 
-def described(value: Any, most: int | None = 80) -> str:
+def described(value: Any) -> str:
     """A sampler of imbalanced-learn prints as ours does, so its package is named."""
     package = type(value).__module__.partition(".")[0]
-    text = " ".join(repr(value).split())[:most]
-    return text if package in ("builtins", "streamsample") else f"{text} from {package}"
+    return f"{value!r:.80}" + ("" if package == "builtins" else f" from {package}")
 
 
-def following(
-    fit_params: Mapping[str, Any], n_rows: int, sources: np.ndarray | None
-) -> dict[str, Any]:
-    """The fit parameters for a resample of `n_rows` rows.
+def following(fit_params: Mapping[str, Any], n_rows: int, plan: Plan | None) -> dict[str, Any]:
+    """The fit parameters for a resample of `n_rows` rows, whose plan may not be known.
 
     Those with an entry for each row follow their rows, unless they are named as validation data.
 
-    >>> following({"init_score": [7, 8], "y_val": [0, 1]}, 2, np.array([1, 1, 0]))
+    >>> following({"init_score": [7, 8], "y_val": [0, 1]}, 2, Plan.copying(2, np.array([1, 1, 0])))
     {'init_score': [8, 8, 7], 'y_val': [0, 1]}
     """
     followed = dict(fit_params)
@@ -76,12 +80,12 @@ def following(
         words = name.rpartition("__")[2].lower().split("_")  # after a pipeline's step
         if _length(value) != n_rows or VALIDATION_WORDS.intersection(words):
             continue
-        if sources is None:
+        if plan is None:
             raise ValueError(
                 f"{name} cannot follow its rows, since the sampler does not say where its rows "
                 "come from: it needs sample_indices_, with a position in X for each"
             )
-        followed[name] = wrap(value, name).build(Plan(n_rows, no_rows(), sources))
+        followed[name] = wrap(value, name).build(plan.copying_sources())
     return followed
 
 

@@ -107,13 +107,15 @@ def test_boosting_weights_untraced_rows_as_it_does_traced_ones():
     assert untraced.estimator_weights_ == pytest.approx(traced.estimator_weights_)
 
 
-@pytest.mark.parametrize("kind", [bagging, search])
-def test_a_sampler_that_changes_its_input_spoils_no_other_draw(kind):
+@pytest.mark.parametrize("kind", [resampled, bagging, search])
+def test_a_sampler_that_changes_its_input_spoils_neither_x_nor_another_draw(kind):
     def shifting(X, y):
         X += 100
         return X, y
 
-    model = kind(shifting, GaussianNB()).fit(X.copy(), y)
+    given = X.copy()
+    model = kind(shifting, GaussianNB()).fit(given, y)
+    assert (given == X).all()
     assert all(member.theta_ == pytest.approx(100, abs=5) for member in members(model))
 
 
@@ -143,3 +145,22 @@ def test_a_candidate_that_loses_a_class_fails_and_the_search_goes_on():
 def test_what_is_wrong_with_a_samplers_result_is_named(sampler, message, kind):
     with pytest.raises((TypeError, ValueError), match=message):
         kind(sampler, GaussianNB()).fit(X, y)
+
+
+def test_each_fold_of_a_search_has_a_sampler_of_its_own():
+    class Once:
+        is_used = False
+
+        def fit_resample(self, X, y):
+            assert not self.is_used
+            self.is_used = True
+            return X, y
+
+    assert search(Once(), GaussianNB()).fit(X, y).best_method_ == "Once"
+
+
+def test_two_functions_of_one_name_are_two_candidates():
+    methods = [lambda X, y: (X, y), lambda X, y: first_of_each(X, y)]
+    results = ResamplingSearchCV(GaussianNB(), methods=methods, cv=2).fit(X, y).cv_results_
+    assert results["method"].tolist() == ["<lambda>", "<lambda> (2)"]
+    assert results["imbalance_ratio"].tolist() == [9, 1]

@@ -3,8 +3,11 @@ import pickle
 import numpy as np
 import pytest
 from imblearn.over_sampling import SMOTE as PeerSMOTE
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import BaggingClassifier
 from sklearn.metrics import recall_score, roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import DecisionTreeClassifier
 
 from streamsample.batch import (
     SMOTE,
@@ -12,6 +15,7 @@ from streamsample.batch import (
     NearMiss,
     RandomOverSampler,
     RandomUnderSampler,
+    Resampled,
     ResampledBagging,
 )
 from tests.batch.tables import make_table
@@ -74,8 +78,8 @@ def test_each_members_rows_are_those_that_it_trained_on(oob_score):
     samplers = [RandomOverSampler(multiplier=2), RandomUnderSampler()]
     model = forest(samplers, Remembering(), oob_score=oob_score, bootstrap=True).fit(X, y)
     for member, rows in zip(model.estimators_, model.estimators_samples_, strict=True):
-        assert (X[rows] == member.X_).all()
-    with pytest.raises(AttributeError, match="a pickle leaves out"):
+        assert sorted(X[rows, 0]) == sorted(member.X_[:, 0]) and (np.diff(rows) >= 0).all()
+    with pytest.raises(AttributeError, match="a pickle or a copy leaves out"):
         _ = pickle.loads(pickle.dumps(model)).estimators_samples_
 
 
@@ -87,3 +91,25 @@ def test_a_fit_without_oob_score_leaves_no_stale_score():
 def test_oob_score_refuses_a_class_of_one_row():
     with pytest.raises(ValueError, match="2 rows of each class, but class 1 has 1"):
         forest(RandomUnderSampler()).fit(*make_table(50, 1))
+
+
+def test_rows_that_scikit_learns_bagging_holds_out_have_no_synthetic_children():
+    X, y = make_table(720, 80, features=10, gap=0)
+    member = Resampled(SMOTE(), DecisionTreeClassifier())
+    model = BaggingClassifier(member, n_estimators=25, oob_score=True, random_state=0).fit(X, y)
+    assert roc_auc_score(y, model.oob_decision_function_[:, 1]) == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_metric_that_fails_leaves_the_fitted_model_as_it_was():
+    model = forest(RandomUnderSampler()).fit(X, y)
+    before = dict(vars(model))
+    with pytest.raises(TypeError):
+        model.set_params(oob_score=lambda truth: 0).fit(X[:100, :2], y[:100])
+    assert all(vars(model)[name] is before[name] for name in before.keys() - {"oob_score"})
+
+
+def test_the_members_rows_take_far_less_memory_than_their_positions_would():
+    X, y = make_table(20_000, 200)
+    model = ResampledBagging(RandomOverSampler(), DummyClassifier(), n_estimators=2).fit(X, y)
+    n_positions = sum(map(len, model.estimators_samples_))
+    assert n_positions == 80_000 and len(pickle.dumps(vars(model))) < n_positions / 2

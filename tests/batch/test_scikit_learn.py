@@ -95,15 +95,18 @@ def test_columns_in_another_order_are_refused_even_if_the_estimator_would_take_t
         def predict(self, X):
             return super().predict(np.asarray(X))
 
-    with pytest.raises(ValueError, match="must be in the same order"):
-        kind(seeded(RandomUnderSampler), Careless()).fit(FRAME, y).predict(FRAME.iloc[:, ::-1])
+    for estimator in (Careless(), make_pipeline("passthrough", Careless())):
+        model = kind(seeded(RandomUnderSampler), estimator).fit(FRAME, y)
+        with pytest.raises(ValueError, match="same order, but X has 'x2' in place of 'x0'"):
+            model.predict(FRAME.iloc[:, ::-1])
 
 
 @each_kind
 def test_a_pipeline_that_picks_its_columns_by_name_takes_them_in_any_order(kind):
     picking = make_pipeline(make_column_transformer(("passthrough", ["x0", "x1"])), GaussianNB())
-    model = kind(seeded(RandomUnderSampler), picking).fit(FRAME, y)
-    assert (model.predict(FRAME.iloc[:, ::-1]) == model.predict(FRAME)).all()
+    for estimator in (picking, Resampled(None, picking)):
+        model = kind(seeded(RandomUnderSampler), estimator).fit(FRAME, y)
+        assert (model.predict(FRAME[["x1", "x0"]]) == model.predict(FRAME)).all()
 
 
 def test_a_dict_keyed_by_text_is_told_that_the_classes_were_renumbered():
@@ -199,3 +202,59 @@ def test_a_balanced_forest_as_scikit_learns_own_predicts_the_same():
     assert (forest.max_depth, len(forest), list(forest.feature_names_in_)) == (4, 3, list(FRAME))
     with pytest.raises(TypeError, match="the members are GaussianNB"):
         bagging(SMOTE(), GaussianNB()).fit(X, y).to_random_forest()
+
+
+@each_kind
+@pytest.mark.parametrize("oob_score", [False, True])
+def test_no_sampler_sees_a_row_of_weight_zero(kind, oob_score):
+    is_left_out = np.arange(len(y)) % 3 == 0
+    model = kind(seeded(SMOTE), GaussianNB())
+    if kind is bagging:
+        model.set_params(oob_score=oob_score)
+    model.fit(X + 1e6 * is_left_out[:, None], y, 1.0 * ~is_left_out)
+    assert all(abs(member.theta_).max() < 5 for member in members(model))
+    if kind is bagging:
+        assert not is_left_out[np.concatenate(model.estimators_samples_)].any()
+
+
+@pytest.mark.parametrize("kind", [resampled, search])
+def test_a_series_that_follows_the_rows_keeps_the_index_that_x_keeps(kind):
+    class Aligning(GaussianNB):
+        def fit(self, X, y, offset):
+            assert (X["x0"] - offset == 0).all()
+            return super().fit(X, y)
+
+    kind(seeded(RandomUnderSampler), Aligning()).fit(FRAME, y, offset=FRAME["x0"])
+
+
+@each_kind
+def test_an_estimator_may_list_its_classes_in_an_order_of_its_own(kind):
+    class Backwards(GaussianNB):
+        def fit(self, X, y, sample_weight=None):
+            self.inner_, self.classes_ = GaussianNB().fit(X, y, sample_weight), [1, 0]
+            return self
+
+        def predict(self, X):
+            return self.inner_.predict(X)
+
+        def predict_proba(self, X):
+            return self.inner_.predict_proba(X)[:, ::-1]
+
+    found, usual = (kind(seeded(SMOTE), each()).fit(X, y) for each in (Backwards, GaussianNB))
+    assert found.predict_proba(X) == pytest.approx(usual.predict_proba(X))
+
+
+@each_kind
+def test_an_estimator_that_changes_its_arguments_is_refused_as_by_clone(kind):
+    class Doubling(GaussianNB):
+        def __init__(self, var_smoothing=1e-9):
+            super().__init__(var_smoothing=2 * var_smoothing)
+
+    with pytest.raises(RuntimeError, match="modifies parameter"):
+        kind(SMOTE(), Doubling()).fit(X, y)
+
+
+def test_a_default_tree_that_was_tuned_still_asks_for_routed_weights():
+    model = ResampledBoosting(RandomUnderSampler()).set_params(estimator__max_depth=2)
+    with config_context(enable_metadata_routing=True):
+        assert model.fit(X, y, np.ones(len(y))).estimators_[0].max_depth == 2

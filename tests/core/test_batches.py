@@ -194,6 +194,6 @@ def test_a_typo_has_no_part_in_filling_up_n_batches(method):
 
 @each_method
 @pytest.mark.parametrize("desired", [None, {0: 1, 1: 1}])
-def test_n_batches_of_a_shard_with_one_class_raise_and_leave_no_rank_waiting(method, desired):
+def test_n_batches_of_a_shard_with_one_class_raise(method, desired):
     with pytest.raises(ValueError, match=r"3 batches need two classes, .* had only \{0\}"):
         cut(np.zeros(500, int), 20, desired, method=method, n_batches=3)

@@ -10,7 +10,7 @@ from torch.utils.data import TensorDataset
 
 from tests.pages import ROOT, SNIPPET
 
-LABELS = (torch.arange(6_000) % 25 == 0).long()  # 240 rare rows make 7 batches, an odd number
+LABELS = (torch.arange(6_000) % 25 == 0).long()  # 240 are rare
 
 
 def recipe():

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from itertools import chain
 
+import numpy as np
+import pandas as pd
 import pytest
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
@@ -27,21 +29,29 @@ def ranks(tmp_path_factory):
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in "01"]
 
 
-def test_two_ranks_train_in_step_on_balanced_batches_that_are_new_and_repeatable(ranks):
+def test_two_ranks_train_in_step_on_balanced_epochs_that_are_new_and_repeatable(ranks):
     common = []
     for first, second in zip(*(rank["epochs"] for rank in ranks), strict=True):
         assert len(first) == len(second) == 4
-        assert {(len(batch), int(LABELS[batch].sum())) for batch in first + second} == {(64, 32)}
         rows = set(chain(*first, *second))
-        assert len(rows) == 7 * 64  # one batch evens out the number
+        assert LABELS[list(rows)].bincount().tolist() == [240, 240]
+        assert all(0.25 < LABELS[batch].float().mean() < 0.75 for batch in first + second)
         common.append({row for row in rows if not LABELS[row]})
     assert len(set.union(*common)) > 0.9 * sum(map(len, common))
     assert ranks[0]["recall"] == ranks[1]["recall"] > 0.8
 
     def batches(seed):
-        return recipe()(dataset(), LABELS.tolist(), 2, 1, n_ranks=2, seed=seed).batch_sampler
+        return list(recipe()(dataset(), LABELS.tolist(), 2, 1, n_ranks=2, seed=seed).batch_sampler)
 
     assert batches(seed=0) == ranks[1]["epochs"][2] != batches(seed=1)
+
+
+@pytest.mark.parametrize("n_ranks", [1, 4, 7])
+def test_an_epoch_has_every_class_of_a_shuffled_series_and_as_many_rows_for_each_rank(n_ranks):
+    labels = pd.Series(np.repeat(["a", "b", "c"], [5_000, 500, 43])).sample(frac=1, random_state=0)
+    shares = [recipe()(labels.index, labels, 0, rank, n_ranks).sampler for rank in range(n_ranks)]
+    assert len(set(map(len, shares))) == 1
+    assert labels.iloc[list(set(chain(*shares)))].value_counts().tolist() == [43, 43, 43]
 
 
 class Shards(IterableDataset):

@@ -78,14 +78,16 @@ def test_after_a_kill_and_the_loss_of_its_disk_quix_scores_as_if_unbroken(tmp_pa
         ).values():
             created.result()
         with reader(config, "read_committed") as sure, reader(config, "read_uncommitted") as early:
-            produce(config, events[:1_000])
+            bad = {"id": -1, "features": {"amount": 1.0}, "is_fraud": None}
+            produce(config, [*events[:500], ("shop 0", bad), *events[500:1_000]])
             with running_until_killed(config, tmp_path):
-                scores = read(sure, 1_000)
+                scores = read(sure, 1_001)
                 produce(config, events[1_000:])
                 read(early, 1_200)  # so it dies with events learned that it has not committed
             shutil.rmtree(tmp_path / "state")
             with running_until_killed(config, tmp_path):
                 scores += read(sure, 2_000)
     scores.sort(key=lambda score: score["id"])
+    assert "missing value" in scores.pop(0)["error"]
     assert [score["id"] for score in scores] == list(range(3_000))
     assert [score["risk"] for score in scores] == unbroken_risks(events)

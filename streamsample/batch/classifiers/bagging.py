@@ -17,13 +17,14 @@ from streamsample._utils.state import stored_as
 from streamsample.batch.classifiers.ensemble import Ensemble, Rows, Training
 from streamsample.batch.classifiers.forest import as_random_forest
 from streamsample.batch.classifiers.out_of_bag import OutOfBag
+from streamsample.batch.classifiers.positions import packed, unpacked
 from streamsample.batch.containers import wrap
 from streamsample.batch.estimators import decisions, probabilities
 from streamsample.batch.jobs import in_parallel
 from streamsample.batch.plan import Plan, no_rows
-from streamsample.batch.samples import Sample, Samples, traced
+from streamsample.batch.samples import Part, Sample, Samples, traced
 from streamsample.batch.table import Table
-from streamsample.batch.training import weights_as_params
+from streamsample.batch.training import weighted_rows, weights_as_params
 
 IN_A_BOOTSTRAP = 1 - exp(-1)  # the share of the rows
 
@@ -107,7 +108,8 @@ class ResampledBagging(Ensemble):
         fit_params = self._routed(fit_params | weights_as_params(sample_weight))
         table = Table(X, training.y)
         out_of_bag = OutOfBag(table, self.n_estimators) if self.oob_score else None
-        bags = islice(self._bags(table, training, out_of_bag), self.n_estimators)
+        is_weighted = weighted_rows(fit_params, table.n_rows)
+        bags = islice(self._bags(table, is_weighted, training, out_of_bag), self.n_estimators)
         jobs = (delayed(_train_member)(training, *bag, fit_params) for bag in bags)
         members, sources = [], []
         for trained in self._parallel(training.rows)(jobs):
@@ -115,10 +117,14 @@ class ResampledBagging(Ensemble):
             sources.append(trained.sources)
             if out_of_bag:
                 out_of_bag.add(trained.aside, trained.proba_aside)
+        estimates = self._estimates(out_of_bag, training) if out_of_bag else None
 
-        self._keep_out_of_bag(out_of_bag, training)
         self._keep(members, X, training)
         self._sources = sources
+        if estimates:
+            self.oob_decision_function_, self.oob_score_ = estimates
+        elif hasattr(self, "oob_score_"):
+            del self.oob_decision_function_, self.oob_score_
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -137,13 +143,15 @@ class ResampledBagging(Ensemble):
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
-        """For each member, the positions in X of the rows that its own are, copy or grew from."""
+        """Each member's rows, as sorted positions in X. A new row counts as its source."""
         check_is_fitted(self)
         if not hasattr(self, "_sources"):
-            raise AttributeError("a pickle leaves out the members' rows: read them after fit")
+            raise AttributeError(
+                "a pickle or a copy leaves out the members' rows: read them after fit"
+            )
         if any(sources is None for sources in self._sources):
             raise AttributeError("the members' rows need a sampler with sample_indices_")
-        return self._sources
+        return list(map(unpacked, self._sources))
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -157,14 +165,15 @@ class ResampledBagging(Ensemble):
             raise ValueError(f"oob_score must be True, False or a metric, got {self.oob_score!r}")
 
     def _bags(
-        self, table: Table, training: Training, out_of_bag: OutOfBag | None
+        self, table: Table, is_weighted: np.ndarray, training: Training, out_of_bag: OutOfBag | None
     ) -> Iterator[tuple[Sample, np.ndarray, int]]:
         """For each member: its resample, the rows that it sets aside, and its seed."""
         samples = Samples(self.sampler, self.random_state)
         if out_of_bag:
-            draws = out_of_bag.draws(samples)
+            draws = out_of_bag.draws(samples, is_weighted)
         else:
-            draws = ((samples.draw(table), no_rows()) for _ in count())
+            part = Part(table, is_weighted)
+            draws = ((samples.draw(part), no_rows()) for _ in count())
         bootstrap = self.bootstrap
         for sample, aside in draws:
             if bootstrap == "auto":
@@ -173,14 +182,10 @@ class ResampledBagging(Ensemble):
                 sample = _bootstrapped(sample, training.codes_of(sample), samples.rng)
             yield sample, aside, samples.new_seed()
 
-    def _keep_out_of_bag(self, out_of_bag: OutOfBag | None, training: Training) -> None:
-        if out_of_bag:
-            proba = out_of_bag.probabilities()
-            metric = self.oob_score if callable(self.oob_score) else accuracy_score
-            self.oob_score_ = metric(training.y, training.classes[proba.argmax(axis=1)])
-            self.oob_decision_function_ = proba
-        elif hasattr(self, "oob_score_"):
-            del self.oob_score_, self.oob_decision_function_
+    def _estimates(self, out_of_bag: OutOfBag, training: Training) -> tuple[np.ndarray, float]:
+        proba = out_of_bag.probabilities()
+        metric = self.oob_score if callable(self.oob_score) else accuracy_score
+        return proba, metric(training.y, training.classes[proba.argmax(axis=1)])
 
     def _parallel(self, rows: Rows) -> Parallel:
         # Trees let go of Python's lock, and threads need no copy of the rows.
@@ -198,7 +203,7 @@ def _train_member(
     training: Training, sample: Sample, aside: np.ndarray, seed: int, fit_params: Mapping[str, Any]
 ) -> Trained:
     member = training.fit(sample, seed, fit_params)
-    sources = None if sample.sources is None else sample.sources.astype(np.int32)
+    sources = None if sample.sources is None else packed(sample.sources)
     proba = _answer(member, training.rows.taking(aside), training.classes) if len(aside) else None
     return Trained(member, sources, aside, proba)
 
@@ -213,7 +218,7 @@ def _differs_enough(sample: Sample, samples: Samples, n_rows: int) -> bool:
 def _bootstrapped(sample: Sample, codes: np.ndarray, rng: np.random.Generator) -> Sample:
     members = (np.flatnonzero(codes == code) for code in np.unique(codes))
     chosen = np.concatenate([rng.choice(rows, len(rows)) for rows in members])
-    X = None if sample.X is None else wrap(sample.X, "X").build(Plan(len(codes), no_rows(), chosen))
+    X = None if sample.X is None else wrap(sample.X, "X").build(Plan.copying(len(codes), chosen))
     return Sample(X, sample.y[chosen], traced(chosen, sample.sources))
 
 

@@ -25,9 +25,9 @@ from streamsample._utils.checks import check_number
 from streamsample._utils.state import stored_as
 from streamsample.batch.classifiers.ensemble import Ensemble, Rows, Training
 from streamsample.batch.estimators import decisions, last_step
-from streamsample.batch.samples import Sample, Samples
+from streamsample.batch.samples import Part, Sample, Samples
 from streamsample.batch.table import Table
-from streamsample.batch.training import weights_as_params
+from streamsample.batch.training import weighted_rows, weights_as_params
 
 
 @stored_as("batch.resampled_boosting")
@@ -123,15 +123,16 @@ class ResampledBoosting(Ensemble):
     ) -> tuple[list[Any], list[float]]:
         samples = Samples(self.sampler, self.random_state)
         codes = training.codes
-        sizes = np.bincount(codes)
+        part = Part(table, weighted_rows(fit_params, len(codes)))
+        sizes = np.bincount(codes[part.rows], minlength=len(training.classes))
         weights = fit_params.get("sample_weight", np.ones(len(codes)))
         check_non_negative(weights, "sample_weight")
         members: list[Any] = []
         votes: list[float] = []
         for turn in range(self.n_estimators):
-            sample = samples.draw(table)
+            sample = samples.draw(part)
             drawn = training.codes_of(sample)
-            rates = np.bincount(drawn, minlength=len(sizes)) / sizes
+            rates = np.bincount(drawn, minlength=len(sizes)) / sizes.clip(min=1)
             if turn == 0:
                 weights = weights * rates[codes]
             weights /= weights.sum()

@@ -9,12 +9,12 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn import config_context
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from streamsample.batch.containers import wrap
 from streamsample.batch.estimators import cloned, is_routing, seed_names, train
 from streamsample.batch.meta import MetaClassifier
-from streamsample.batch.plan import Plan, no_rows
+from streamsample.batch.plan import Plan
 from streamsample.batch.samples import Sample
 from streamsample.batch.training import check_classifier, check_data, following
 
@@ -35,7 +35,7 @@ class Rows:
     def taking(self, positions: np.ndarray) -> Rows:
         container = wrap(self.X, "X")
         taken = copy(self)
-        taken.X = container.build(Plan(container.shape[0], no_rows(), positions))
+        taken.X = container.build(Plan.copying(container.shape[0], positions))
         return taken
 
 
@@ -65,7 +65,8 @@ class Training:
     def fit(self, sample: Sample, seed: int, fit_params: Mapping[str, Any], **own: Any) -> Any:
         """`fit_params` are for the table's rows, and `own` for those of the sample."""
         rows = self.rows_of(sample)
-        params = following(fit_params, len(self.y), sample.sources) | own | rows.options
+        plan = None if sample.sources is None else Plan.copying(len(self.y), sample.sources)
+        params = following(fit_params, len(self.y), plan) | own | rows.options
         with config_context(skip_parameter_validation=self._is_checked or None):
             member = train(self._new_member(seed), rows.X, sample.y, params)
         self._is_checked = True
@@ -106,7 +107,8 @@ class Ensemble(MetaClassifier, ABC):
         """Set parameters. Those such as ``estimator__max_depth`` also reach the default tree."""
         is_default = params.get("estimator", self.estimator) is None
         if is_default and any(name.startswith("estimator__") for name in params):
-            params["estimator"] = self._new_tree()
+            with config_context(enable_metadata_routing=True):  # it may be, by the time of the fit
+                params["estimator"] = self._new_tree()
         return super().set_params(**params)
 
     def _estimator(self) -> Any:
@@ -118,12 +120,14 @@ class Ensemble(MetaClassifier, ABC):
         return tree.set_fit_request(sample_weight=True) if is_routing() else tree
 
     def _keep(self, members: list[Any], X: Any, training: Training) -> None:
+        validate_data(self, X, skip_check_array=True)
         self._keep_columns(X)
         self.estimators_ = members
         self.classes_ = training.classes
 
     def _rows(self, X: Any) -> Rows:
-        check_is_fitted(self)
-        rows = Rows(X, self.estimators_[0])
         self._check_columns(X)
+        rows = Rows(X, self.estimators_[0])
+        if rows.is_for_trees:  # they are told not to check
+            validate_data(self, X, reset=False, skip_check_array=True)
         return rows

@@ -10,9 +10,9 @@ from sklearn.tree import DecisionTreeClassifier
 def as_random_forest(bagging: Any) -> RandomForestClassifier:
     """A fitted forest that shares the members of an ensemble."""
     trees = bagging.estimators_
-    if not isinstance(trees[0], DecisionTreeClassifier):
+    if getattr(type(trees[0]), "predict_proba", None) is not DecisionTreeClassifier.predict_proba:
         name = type(trees[0]).__name__
-        raise TypeError(f"a random forest is made of decision trees, but the members are {name}")
+        raise TypeError(f"a random forest is made of plain trees, but the members are {name}")
     if not all(np.array_equal(tree.classes_, bagging.classes_) for tree in trees):
         raise ValueError("a random forest's trees need every class, but the sampler dropped one")
     forest = RandomForestClassifier(len(trees), n_jobs=bagging.n_jobs)

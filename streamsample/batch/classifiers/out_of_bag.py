@@ -12,8 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamsample.batch.plan import Plan
-from streamsample.batch.samples import Sample, Samples, traced
+from streamsample.batch.samples import Part, Sample, Samples
 from streamsample.batch.table import Table
 
 N_PARTS = 3
@@ -31,28 +30,26 @@ class OutOfBag:
         self._table = table
         self._votes = np.zeros((table.n_rows, len(counts)))
 
-    def draws(self, samples: Samples) -> Iterator[tuple[Sample, np.ndarray]]:
+    def draws(
+        self, samples: Samples, is_weighted: np.ndarray
+    ) -> Iterator[tuple[Sample, np.ndarray]]:
         """A resample and the rows that it was drawn without, for ever."""
         table = self._table
         while True:
             shuffled = samples.rng.permutation(table.n_rows)
             by_class = shuffled[table.classes.codes[shuffled].argsort(kind="stable")]
-            for part in range(N_PARTS):
+            for third in range(N_PARTS):
                 is_aside = np.zeros(table.n_rows, bool)
-                is_aside[by_class[part::N_PARTS]] = True
-                yield self._draw(samples, np.flatnonzero(~is_aside)), np.flatnonzero(is_aside)
+                is_aside[by_class[third::N_PARTS]] = True
+                try:
+                    sample = samples.draw(Part(table, is_weighted & ~is_aside))
+                except ValueError as error:
+                    error.add_note("With oob_score, the sampler gets two thirds of each class.")
+                    raise
+                yield sample, np.flatnonzero(is_aside)
 
     def add(self, rows: np.ndarray, proba: np.ndarray) -> None:
         self._votes[rows] += proba
 
     def probabilities(self) -> np.ndarray:
         return self._votes / self._votes.sum(axis=1, keepdims=True)
-
-    def _draw(self, samples: Samples, rows: np.ndarray) -> Sample:
-        table = self._table
-        try:
-            sample = samples.draw(Table(*table.build(Plan(table.n_rows, rows))))
-        except ValueError as error:
-            error.add_note("With oob_score, the sampler gets two thirds of each class.")
-            raise
-        return sample._replace(sources=traced(sample.sources, rows))

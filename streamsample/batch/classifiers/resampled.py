@@ -3,16 +3,17 @@
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from streamsample._utils.state import stored_as
 from streamsample.batch.estimators import classes_of, cloned, decisions, probabilities, train
-from streamsample.batch.meta import MetaClassifier, estimator_has, passed_on
-from streamsample.batch.samples import cloned_steps, resample
-from streamsample.batch.training import check_classifier, check_data, following, weights_as_params
+from streamsample.batch.meta import AroundOneModel, estimator_has
+from streamsample.batch.samples import cloned_steps, resampled
+from streamsample.batch.training import check_classifier, check_data, weights_as_params
 
 
 @stored_as("batch.resampled")
-class Resampled(MetaClassifier):
+class Resampled(AroundOneModel):
     """A classifier that trains on resampled rows, and predicts for rows as they are.
 
     It resamples in `fit` alone, so it is safe in cross-validation, and can be the last step of
@@ -47,10 +48,6 @@ class Resampled(MetaClassifier):
     array([0.5, 0.5])
     """
 
-    feature_importances_ = passed_on("feature_importances_")
-    coef_ = passed_on("coef_")
-    intercept_ = passed_on("intercept_")
-
     def __init__(self, sampler: Any, estimator: Any) -> None:
         self.sampler = sampler
         self.estimator = estimator
@@ -66,7 +63,7 @@ class Resampled(MetaClassifier):
             A label for each row.
         sample_weight : array, optional
             A weight for each row, for the estimator or the last step of a pipeline. Weights
-            follow their rows, and do not change which rows are drawn.
+            follow their rows. A row of weight 0 is left out before the sampler sees it.
         **fit_params
             For the estimator's ``fit``. Those with an entry for each row follow their rows,
             unless they are named as validation data, as ``X_val`` and ``eval_set`` are.
@@ -75,12 +72,7 @@ class Resampled(MetaClassifier):
         steps = cloned_steps(self.sampler)
         y, _ = check_data(X, y, sample_weight=sample_weight)
         fit_params = self._routed(fit_params | weights_as_params(sample_weight))
-        rows = X
-        for step in steps:
-            n_rows = len(y)
-            rows, y, sources = resample(step, rows, y)
-            fit_params = following(fit_params, n_rows, sources)
-        model = train(cloned(self.estimator), rows, y, fit_params)
+        model = train(cloned(self.estimator), *resampled(steps, X, y, fit_params))
 
         self._keep_columns(X)
         self.estimator_ = model
@@ -104,3 +96,7 @@ class Resampled(MetaClassifier):
         """The estimator's scores."""
         self._check_columns(X)
         return self.estimator_.decision_function(X)
+
+    def _model(self) -> Any:
+        check_is_fitted(self)
+        return self.estimator_

@@ -8,10 +8,11 @@ from typing import Any
 from sklearn.base import clone
 
 from streamsample._utils.checks import check_number
-from streamsample.batch.base import AmountSampler
+from streamsample.batch.base import AmountSampler, Sampler
 from streamsample.batch.random import RandomOverSampler, RandomUnderSampler
-from streamsample.batch.samples import is_no_sampler, is_sampler
+from streamsample.batch.samples import Planned, Returned, is_no_sampler, is_sampler, outcome_of
 from streamsample.batch.smote import SMOTE
+from streamsample.batch.table import Table
 from streamsample.batch.training import described
 from streamsample.core.labels import Label, list_labels
 
@@ -32,6 +33,11 @@ class Candidate:
     method: str
     multiplier: float
     sampler: Any
+
+    def outcome(self, table: Table) -> Planned | Returned:
+        """Folds may run in threads, and only our samplers stay as they are while they work."""
+        is_ours = isinstance(self.sampler, Sampler)
+        return outcome_of(self.sampler if is_ours else clone(self.sampler, safe=False), table)
 
     def __str__(self) -> str:
         return f"method {self.method!r} at multiplier {self.multiplier:.4g}"
@@ -57,7 +63,7 @@ def list_candidates(
     balanced = {"desired_dist": dict.fromkeys(counts, 1)}  # whatever a fold's own ratio
     amounts = sorted({min(_amount(value), ratio) for value in _listed(multipliers, "multipliers")})
     candidates = []
-    for name, sampler in dict(map(_named, _listed(methods, "methods"))).items():
+    for name, sampler in _by_name(_listed(methods, "methods")).items():
         sampler = clone(sampler, safe=False)
         if hasattr(sampler, "get_params") and sampler.get_params().get("random_state", 0) is None:
             sampler.set_params(random_state=seed)
@@ -86,6 +92,15 @@ def _amount(multiplier: Any) -> float:
     return float(multiplier)
 
 
+def _by_name(methods: list[Any]) -> dict[str, Any]:
+    """Ours are the same if their names are. Others, such as two lambdas, get a number."""
+    named: dict[str, Any] = {}
+    for number, (name, sampler) in enumerate(map(_named, methods), 1):
+        is_another = name in named and not isinstance(sampler, Sampler | None)
+        named[f"{name} ({number})" if is_another else name] = sampler
+    return named
+
+
 def _named(method: Any) -> tuple[str, Any]:
     if is_no_sampler(method):
         return "none", None
@@ -96,7 +111,9 @@ def _named(method: Any) -> tuple[str, Any]:
             f"a method must be one of {list_labels(METHODS)}, an object with fit_resample, such "
             f"as SMOTE(k_neighbors=3), or a function of X and y; got {described(method)}"
         )
-    name = described(method, most=None)
+    if not hasattr(method, "get_params"):
+        return getattr(method, "__name__", type(method).__name__), method
+    name = " ".join((repr(method) if isinstance(method, Sampler) else described(method)).split())
     if isinstance(method, AmountSampler):
         amount = method.desired_dist, method.multiplier, method.sampling_strategy
         if amount != (None, None, "auto"):

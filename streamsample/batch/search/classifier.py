@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from streamsample._utils.state import stored_as
 from streamsample.batch.draws import as_generator
 from streamsample.batch.estimators import cloned, decisions, is_routing, probabilities, train
-from streamsample.batch.meta import MetaClassifier, estimator_has, passed_on
-from streamsample.batch.samples import resample
+from streamsample.batch.meta import AroundOneModel, estimator_has
+from streamsample.batch.samples import resampled
 from streamsample.batch.search.candidates import METHODS, MULTIPLIERS, list_candidates
 from streamsample.batch.search.checks import check_folds, check_known, check_model
 from streamsample.batch.search.folds import Fold, make_folds
@@ -25,11 +25,11 @@ from streamsample.batch.search.scoring import (
     taking_weights,
 )
 from streamsample.batch.search.trials import Trainer
-from streamsample.batch.training import check_data, following, weights_as_params
+from streamsample.batch.training import check_data, weighted_rows, weights_as_params
 
 
 @stored_as("batch.resampling_search_cv")
-class ResamplingSearchCV(MetaClassifier):
+class ResamplingSearchCV(AroundOneModel):
     """A classifier that chooses how to resample, and how much, by cross-validation.
 
     It is the CV-search of Burnaev, Erofeev and Papanov (2015, "Influence of resampling on accuracy
@@ -74,7 +74,7 @@ class ResamplingSearchCV(MetaClassifier):
     best_method_ : str
         The method's name, or the ``repr`` of a sampler given in `methods`.
     best_multiplier_ : float
-        1 for no resampling, and the imbalance ratio of y for ``"balance"``.
+        1 for a method that takes no amount, and the imbalance ratio of y for ``"balance"``.
     best_params_ : dict
         The best setting from `param_grid`.
     best_score_ : float
@@ -107,10 +107,6 @@ class ResamplingSearchCV(MetaClassifier):
 
     # The splitter asks for the groups, if it takes any.
     __metadata_request__fit: ClassVar = {"groups": UNUSED}
-
-    feature_importances_ = passed_on("feature_importances_", "best_estimator_")
-    coef_ = passed_on("coef_", "best_estimator_")
-    intercept_ = passed_on("intercept_", "best_estimator_")
 
     def __init__(
         self,
@@ -168,6 +164,8 @@ class ResamplingSearchCV(MetaClassifier):
         for model in models:
             check_model(model, by_precision, len(counts))
         folds = make_folds(self.cv, X, y, classes, seed, split_params)
+        is_weighted = weighted_rows(fit_params, len(y))
+        folds = [Fold(rows[is_weighted[rows]], validation) for rows, validation in folds]
         check_folds(folds, classes, Fold._fields if by_precision else ("training",))
 
         on_folds = taking_weights(scorer) if "sample_weight" in score_params else scorer
@@ -179,11 +177,8 @@ class ResamplingSearchCV(MetaClassifier):
         index = int(results["rank_test_score"].argmin())
         best = candidates[index // len(settings)]
         setting = index % len(settings)
-        rows, labels = X, y
-        if best.sampler is not None:
-            rows, labels, sources = resample(best.sampler, X, y)
-            fit_params = following(fit_params, len(y), sources)
-        model = train(models[setting], rows, labels, fit_params)
+        steps = [] if best.sampler is None else [best.sampler]
+        model = train(models[setting], *resampled(steps, X, y, fit_params))
         calibration = fold_scorer.calibration(trials[index])
 
         self._keep_columns(X)
@@ -253,6 +248,10 @@ class ResamplingSearchCV(MetaClassifier):
         router = super().get_metadata_routing()
         router.add(scorer=make_scorer(self.scoring, self.estimator), method_mapping=to_scorer)
         return router.add(splitter=splitter, method_mapping=to_splitter)
+
+    def _model(self) -> Any:
+        check_is_fitted(self)
+        return self.best_estimator_
 
     def _route(self, groups: Any, params: dict[str, Any]) -> tuple[dict[str, Any], ...]:
         """The parameters for the estimator, the scorer and the splitter."""

@@ -17,7 +17,7 @@ from streamsample.batch.base import AmountSampler
 from streamsample.batch.containers import wrap
 from streamsample.batch.estimators import classes_of, cloned, train
 from streamsample.batch.plan import Plan
-from streamsample.batch.samples import Planned, Returned, outcome_of
+from streamsample.batch.samples import Planned, Returned
 from streamsample.batch.search.answers import Answers
 from streamsample.batch.search.candidates import Candidate, imbalance_ratio
 from streamsample.batch.search.folds import Fold
@@ -72,7 +72,7 @@ class Trainer:
         for candidate, group in groupby(entries, itemgetter(0)):
             try:
                 key = _outcome_key(candidate, table)
-                outcome = cache(partial(outcome_of, candidate.sampler, table))
+                outcome = cache(partial(candidate.outcome, table))
                 for _, place in group:
                     if (key, place) not in done:
                         with config_context(skip_parameter_validation=place in checked or None):
@@ -90,8 +90,8 @@ class Trainer:
 
     def rows(self, rows: np.ndarray, params: Mapping[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
         """X, y and the parameters for some rows."""
-        X = wrap(self.X, "X").build(Plan(len(self.y), kept=rows))
-        return X, self.y[rows], following(params, len(self.y), rows)
+        plan = Plan(len(self.y), kept=rows)
+        return wrap(self.X, "X").build(plan), self.y[rows], following(params, len(self.y), plan)
 
     def _try(
         self,
@@ -110,7 +110,7 @@ class Trainer:
         X = outcome.build_rows()
         if not outcome.n_changed:
             X = deepcopy(X)  # pandas gives a view when all rows are taken
-        fit_params = following(fit_params, table.n_rows, outcome.sources)
+        fit_params = following(fit_params, table.n_rows, outcome.plan)
         try:
             return self._fit(model, X, outcome.y.copy(), fit_params, fold, blank)
         except ValueError as error:
