@@ -27,11 +27,12 @@ def score_and_learn(payment, state: State):
     model = pickle.loads(stored) if stored else new_model()
     try:
         risk = model.predict_proba_one(payment["features"]).get(1, 0.0)
+        score = {"id": payment["id"], "risk": risk}
         model.learn_one(payment["features"], payment["is_fraud"])
-    except (LookupError, TypeError, ValueError) as error:  # or each restart would die of it
-        return {"id": payment.get("id"), "error": repr(error)}  # the stored model is untouched
+    except Exception as error:  # or a bad payment would end the run again after each restart
+        return {"payment": payment, "error": repr(error)}  # the stored model is untouched
     state.set_bytes("model", pickle.dumps(model))  # any event may be the last before a commit
-    return {"id": payment["id"], "risk": risk}
+    return score
 
 
 def application(broker):

@@ -10,6 +10,9 @@ def upgraded_classifier(state: dict[str, Any]) -> dict[str, Any]:
         state = _upgraded_search(state)
     if "bootstrap" in state:
         state = {"oob_score": False} | state
+    # An ensemble kept the names of the columns, but left it to its members to check them.
+    if "feature_names_in_" in state and not hasattr(state["estimator"], "steps"):
+        state = {"_columns": list(state["feature_names_in_"])} | state
     return state
 
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from narwhals.dependencies import is_into_dataframe
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
-from sklearn.pipeline import Pipeline
+from sklearn.compose import ColumnTransformer
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
@@ -60,9 +60,9 @@ class MetaClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             return dict(process_routing(self, "fit", **fit_params).estimator.fit)
         return fit_params
 
-    def _keep_columns(self, X: Any) -> None:
+    def _keep_columns(self, X: Any, model: Any) -> None:
         names = _column_names(X)
-        self._columns = None if names and _may_pick_by_name(self._estimator()) else names
+        self._columns = None if names and _picks_by_name(model) else names
 
     def _check_columns(self, X: Any) -> None:
         """Some estimators would take them in the wrong order without a word."""
@@ -120,8 +120,7 @@ def _column_names(X: Any) -> list[str] | None:
     return list(names)
 
 
-def _may_pick_by_name(estimator: Any) -> bool:
-    """Whether it is or holds a pipeline with a transformer, which then decides on the columns."""
-    parts = [estimator, *estimator.get_params().values()]
-    first_steps = (part.steps[:-1] for part in parts if isinstance(part, Pipeline))
-    return any(hasattr(step, "transform") for steps in first_steps for _, step in steps)
+def _picks_by_name(model: Any) -> bool:
+    """Whether a fitted model saw the names, and has a `ColumnTransformer` to go by them."""
+    has_picker = any(isinstance(part, ColumnTransformer) for part in model.get_params().values())
+    return has_picker and hasattr(model, "feature_names_in_")

@@ -59,7 +59,7 @@ def resampled(
 ) -> tuple[Any, np.ndarray, dict[str, Any]]:
     """Fit the samplers in turn, and return what the estimator is to be fitted on."""
     plan: Plan | None
-    if not (is_weighted := weighted_rows(fit_params, len(y))).all():
+    if not (is_weighted := weighted_rows(fit_params, y)).all():
         plan = Plan(len(y), np.flatnonzero(is_weighted))
         fit_params = following(fit_params, len(y), plan)
         X, y = Table(X, y).build(plan)
@@ -117,7 +117,7 @@ class Planned:
 
 
 class Returned:
-    """The same of any other sampler. It gets a copy of the table, which it may change."""
+    """The same of any other sampler. It gets a copy of the table, in case it writes to that."""
 
     has_new_rows = True
 

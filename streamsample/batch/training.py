@@ -45,11 +45,17 @@ def weights_as_params(sample_weight: Any) -> dict[str, np.ndarray]:
     return {"sample_weight": weights}
 
 
-def weighted_rows(fit_params: Mapping[str, Any], n_rows: int) -> np.ndarray:
-    """Whether each row takes part. A weight of 0 is how scikit-learn's bagging holds one out, so
-    a sampler must not see such a row, or it would live on in its synthetic children."""
+def weighted_rows(fit_params: Mapping[str, Any], y: np.ndarray) -> np.ndarray:
+    """Which rows a sampler may see: those with a weight, and any class that has no other rows.
+
+    A weight of 0 is how scikit-learn's bagging holds a row out, and SMOTE would let it back in
+    through its children.
+    """
     weights = fit_params.get("sample_weight")
-    return np.ones(n_rows, bool) if weights is None else np.asarray(weights) != 0
+    if weights is None or np.all(weights):
+        return np.ones(len(y), bool)
+    has_weight = np.asarray(weights) != 0
+    return has_weight | ~np.isin(y, np.unique(y[has_weight]))
 
 
 def check_classifier(model: Any) -> None:

@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from streamsample.batch import (
@@ -28,7 +28,7 @@ from streamsample.batch import (
     ResampledBagging,
     ResampledBoosting,
 )
-from tests.batch.kinds import bagging, each_kind, members, resampled, search
+from tests.batch.kinds import bagging, boosting, each_kind, members, resampled, search
 from tests.batch.tables import make_table, seeded
 
 X, y = make_table(270, 30)
@@ -95,7 +95,7 @@ def test_columns_in_another_order_are_refused_even_if_the_estimator_would_take_t
         def predict(self, X):
             return super().predict(np.asarray(X))
 
-    for estimator in (Careless(), make_pipeline("passthrough", Careless())):
+    for estimator in (Careless(), make_pipeline(FunctionTransformer(), Careless())):
         model = kind(seeded(RandomUnderSampler), estimator).fit(FRAME, y)
         with pytest.raises(ValueError, match="same order, but X has 'x2' in place of 'x0'"):
             model.predict(FRAME.iloc[:, ::-1])
@@ -204,17 +204,56 @@ def test_a_balanced_forest_as_scikit_learns_own_predicts_the_same():
         bagging(SMOTE(), GaussianNB()).fit(X, y).to_random_forest()
 
 
-@each_kind
-@pytest.mark.parametrize("oob_score", [False, True])
-def test_no_sampler_sees_a_row_of_weight_zero(kind, oob_score):
+def bagging_out_of_bag(sampler, estimator):
+    return bagging(sampler, estimator).set_params(oob_score=True)
+
+
+@pytest.mark.parametrize("kind", [resampled, bagging, bagging_out_of_bag, boosting, search])
+def test_no_sampler_sees_a_row_of_weight_zero(kind):
     is_left_out = np.arange(len(y)) % 3 == 0
-    model = kind(seeded(SMOTE), GaussianNB())
-    if kind is bagging:
-        model.set_params(oob_score=oob_score)
-    model.fit(X + 1e6 * is_left_out[:, None], y, 1.0 * ~is_left_out)
-    assert all(abs(member.theta_).max() < 5 for member in members(model))
-    if kind is bagging:
-        assert not is_left_out[np.concatenate(model.estimators_samples_)].any()
+    seen = []
+
+    class Noting:
+        def fit_resample(self, X, y):
+            seen.extend(X[:, 0])
+            self.sample_indices_ = np.arange(len(y))
+            return X, y
+
+    model = kind(Noting(), GaussianNB()).fit(X, y, 1.0 * ~is_left_out)
+    assert set(seen) == set(X[~is_left_out, 0])
+    for rows in getattr(model, "estimators_samples_", ()):
+        assert not is_left_out[rows].any()
+
+
+@pytest.mark.parametrize("kind", [resampled, bagging, bagging_out_of_bag, boosting])
+def test_a_class_with_no_weight_at_all_keeps_its_column_and_is_never_predicted(kind):
+    X, y = make_table(100, 30, 30, gap=2)
+    sampler = seeded(RandomUnderSampler, desired_dist={0: 1, 1: 1, 2: 1})
+    model = kind(sampler, LogisticRegression()).fit(X, y, 1.0 * (y != 1))
+    assert model.predict_proba(X).shape == (160, 3) and set(model.predict(X)) == {0, 2}
+
+
+@pytest.mark.parametrize("kind", [resampled, bagging])
+def test_rows_of_weight_zero_give_the_model_that_deleting_them_would(kind):
+    X, y = make_table(300, 250)
+    is_kept = np.arange(len(y)) % 2 == 0
+    model = kind(seeded(RandomUnderSampler), GaussianNB())
+    expected = model.fit(X[is_kept], y[is_kept]).predict_proba(X)
+    assert model.fit(X, y, 1.0 * is_kept).predict_proba(X) == pytest.approx(expected)
+
+
+def test_a_searchs_multipliers_go_by_the_rows_that_have_a_weight():
+    weights = np.ones(len(y))
+    weights[np.flatnonzero(y)[:20]] = 0
+    model = search(SMOTE(k_neighbors=1), GaussianNB()).set_params(multipliers=[20, "balance"])
+    assert model.fit(X, y, weights).cv_results_["multiplier"].tolist() == [20, 27]
+
+
+def test_columns_are_checked_if_a_sampler_has_hidden_their_names_from_the_estimator():
+    picking = make_pipeline(make_column_transformer(("passthrough", [0, 1])), GaussianNB())
+    model = Resampled(lambda X, y: (np.asarray(X), y), picking).fit(FRAME, y)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(FRAME.iloc[:, ::-1])
 
 
 @pytest.mark.parametrize("kind", [resampled, search])

@@ -50,7 +50,7 @@ def test_two_ranks_train_in_step_on_balanced_epochs_that_are_new_and_repeatable(
 def test_an_epoch_has_every_class_of_a_shuffled_series_and_as_many_rows_for_each_rank(n_ranks):
     labels = pd.Series(np.repeat(["a", "b", "c"], [5_000, 500, 43])).sample(frac=1, random_state=0)
     shares = [recipe()(labels.index, labels, 0, rank, n_ranks).sampler for rank in range(n_ranks)]
-    assert len(set(map(len, shares))) == 1
+    assert set(map(len, shares)) == {192 if n_ranks == 1 else 64}
     assert labels.iloc[list(set(chain(*shares)))].value_counts().tolist() == [43, 43, 43]
 
 

@@ -87,7 +87,7 @@ def test_after_a_kill_and_the_loss_of_its_disk_quix_scores_as_if_unbroken(tmp_pa
             shutil.rmtree(tmp_path / "state")
             with running_until_killed(config, tmp_path):
                 scores += read(sure, 2_000)
-    scores.sort(key=lambda score: score["id"])
+    scores.sort(key=lambda score: score.get("id", -1))
     assert "missing value" in scores.pop(0)["error"]
     assert [score["id"] for score in scores] == list(range(3_000))
     assert [score["risk"] for score in scores] == unbroken_risks(events)

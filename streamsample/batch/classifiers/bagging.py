@@ -68,7 +68,7 @@ class ResampledBagging(Ensemble):
     oob_decision_function_ : ndarray
         With `oob_score`, each training row's probabilities, by the members that set it aside.
     oob_score_ : float
-        The score of the decisions that follow from those.
+        The score of the decisions that follow from those. It is not weighted.
 
     Examples
     --------
@@ -107,8 +107,8 @@ class ResampledBagging(Ensemble):
         training = Training(self._estimator(), X, y, sample_weight)
         fit_params = self._routed(fit_params | weights_as_params(sample_weight))
         table = Table(X, training.y)
-        out_of_bag = OutOfBag(table, self.n_estimators) if self.oob_score else None
-        is_weighted = weighted_rows(fit_params, table.n_rows)
+        is_weighted = weighted_rows(fit_params, training.y)
+        out_of_bag = OutOfBag(table, is_weighted, self.n_estimators) if self.oob_score else None
         bags = islice(self._bags(table, is_weighted, training, out_of_bag), self.n_estimators)
         jobs = (delayed(_train_member)(training, *bag, fit_params) for bag in bags)
         members, sources = [], []
@@ -143,7 +143,10 @@ class ResampledBagging(Ensemble):
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
-        """Each member's rows, as sorted positions in X. A new row counts as its source."""
+        """Each member's rows, as sorted positions in X. A new row counts as its source.
+
+        The list is made at each access, so read it once.
+        """
         check_is_fitted(self)
         if not hasattr(self, "_sources"):
             raise AttributeError(
@@ -170,14 +173,16 @@ class ResampledBagging(Ensemble):
         """For each member: its resample, the rows that it sets aside, and its seed."""
         samples = Samples(self.sampler, self.random_state)
         if out_of_bag:
-            draws = out_of_bag.draws(samples, is_weighted)
+            draws = out_of_bag.draws(samples)
         else:
             part = Part(table, is_weighted)
             draws = ((samples.draw(part), no_rows()) for _ in count())
         bootstrap = self.bootstrap
         for sample, aside in draws:
             if bootstrap == "auto":
-                bootstrap = not out_of_bag and not _differs_enough(sample, samples, table.n_rows)
+                bootstrap = not out_of_bag and not _differs_enough(
+                    sample, samples, is_weighted.sum()
+                )
             if bootstrap:
                 sample = _bootstrapped(sample, training.codes_of(sample), samples.rng)
             yield sample, aside, samples.new_seed()

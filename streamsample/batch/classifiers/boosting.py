@@ -123,8 +123,8 @@ class ResampledBoosting(Ensemble):
     ) -> tuple[list[Any], list[float]]:
         samples = Samples(self.sampler, self.random_state)
         codes = training.codes
-        part = Part(table, weighted_rows(fit_params, len(codes)))
-        sizes = np.bincount(codes[part.rows], minlength=len(training.classes))
+        part = Part(table, weighted_rows(fit_params, training.y))
+        sizes = np.bincount(codes[part.rows])
         weights = fit_params.get("sample_weight", np.ones(len(codes)))
         check_non_negative(weights, "sample_weight")
         members: list[Any] = []
@@ -132,7 +132,7 @@ class ResampledBoosting(Ensemble):
         for turn in range(self.n_estimators):
             sample = samples.draw(part)
             drawn = training.codes_of(sample)
-            rates = np.bincount(drawn, minlength=len(sizes)) / sizes.clip(min=1)
+            rates = np.bincount(drawn, minlength=len(sizes)) / sizes
             if turn == 0:
                 weights = weights * rates[codes]
             weights /= weights.sum()

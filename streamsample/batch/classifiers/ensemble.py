@@ -121,7 +121,7 @@ class Ensemble(MetaClassifier, ABC):
 
     def _keep(self, members: list[Any], X: Any, training: Training) -> None:
         validate_data(self, X, skip_check_array=True)
-        self._keep_columns(X)
+        self._keep_columns(X, members[0])
         self.estimators_ = members
         self.classes_ = training.classes
 

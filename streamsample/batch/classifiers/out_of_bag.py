@@ -21,28 +21,28 @@ N_PARTS = 3
 class OutOfBag:
     """The sum of the votes for each row."""
 
-    def __init__(self, table: Table, n_members: int) -> None:
-        counts = table.classes.counts
+    def __init__(self, table: Table, is_weighted: np.ndarray, n_members: int) -> None:
+        classes = table.classes.taking(np.flatnonzero(is_weighted))
         if n_members < N_PARTS:
             raise ValueError(f"oob_score needs n_estimators of {N_PARTS} or more, got {n_members}")
-        if counts[rare := table.classes.smallest] < 2:
+        if classes.counts[rare := classes.smallest] < 2:
             raise ValueError(f"oob_score needs 2 rows of each class, but class {rare!r} has 1")
         self._table = table
-        self._votes = np.zeros((table.n_rows, len(counts)))
+        self._is_weighted = is_weighted
+        self._votes = np.zeros((table.n_rows, len(classes.counts)))
 
-    def draws(
-        self, samples: Samples, is_weighted: np.ndarray
-    ) -> Iterator[tuple[Sample, np.ndarray]]:
+    def draws(self, samples: Samples) -> Iterator[tuple[Sample, np.ndarray]]:
         """A resample and the rows that it was drawn without, for ever."""
         table = self._table
+        strata = table.classes.codes.astype(np.int16) * 2 + self._is_weighted
         while True:
             shuffled = samples.rng.permutation(table.n_rows)
-            by_class = shuffled[table.classes.codes[shuffled].argsort(kind="stable")]
+            by_class = shuffled[strata[shuffled].argsort(kind="stable")]
             for third in range(N_PARTS):
                 is_aside = np.zeros(table.n_rows, bool)
                 is_aside[by_class[third::N_PARTS]] = True
                 try:
-                    sample = samples.draw(Part(table, is_weighted & ~is_aside))
+                    sample = samples.draw(Part(table, self._is_weighted & ~is_aside))
                 except ValueError as error:
                     error.add_note("With oob_score, the sampler gets two thirds of each class.")
                     raise

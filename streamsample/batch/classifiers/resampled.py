@@ -74,7 +74,7 @@ class Resampled(AroundOneModel):
         fit_params = self._routed(fit_params | weights_as_params(sample_weight))
         model = train(cloned(self.estimator), *resampled(steps, X, y, fit_params))
 
-        self._keep_columns(X)
+        self._keep_columns(X, model)
         self.estimator_ = model
         self.sampler_ = steps if isinstance(self.sampler, list | tuple) else next(iter(steps), None)
         self.classes_ = np.sort(classes_of(model))

@@ -87,7 +87,8 @@ class ResamplingSearchCV(AroundOneModel):
         The fitted sampler that gave those rows. A pickle leaves out its row positions.
     cv_results_ : dict
         Columns for a data frame, with a row for each candidate and setting. Where ``cut_short``
-        is true, only ``n_folds`` folds were scored, and the mean is an estimate.
+        is true, only ``n_folds`` folds were scored, and the mean is an estimate. If a sampler
+        does not say where its rows come from, ``rows_changed`` takes all as dropped and added.
     classes_ : ndarray
         The labels, in the order of the columns of `predict_proba`.
     n_splits_ : int
@@ -154,7 +155,8 @@ class ResamplingSearchCV(AroundOneModel):
         y, classes = check_data(X, y, groups=groups, sample_weight=sample_weight)
         fit_params |= weights_as_params(sample_weight)
         fit_params, score_params, split_params = self._route(groups, fit_params)
-        counts = classes.counts
+        is_weighted = weighted_rows(fit_params, y)
+        counts = classes.taking(np.flatnonzero(is_weighted)).counts
         seed = int(as_generator(self.random_state).integers(2**32))
         candidates = list_candidates(self.methods, self.multipliers, counts, seed)
         settings = list(ParameterGrid(self.param_grid or {}))
@@ -164,7 +166,6 @@ class ResamplingSearchCV(AroundOneModel):
         for model in models:
             check_model(model, by_precision, len(counts))
         folds = make_folds(self.cv, X, y, classes, seed, split_params)
-        is_weighted = weighted_rows(fit_params, len(y))
         folds = [Fold(rows[is_weighted[rows]], validation) for rows, validation in folds]
         check_folds(folds, classes, Fold._fields if by_precision else ("training",))
 
@@ -181,7 +182,7 @@ class ResamplingSearchCV(AroundOneModel):
         model = train(models[setting], *resampled(steps, X, y, fit_params))
         calibration = fold_scorer.calibration(trials[index])
 
-        self._keep_columns(X)
+        self._keep_columns(X, model)
         self.best_estimator_ = model
         self.best_sampler_ = best.sampler
         self.best_method_ = best.method

@@ -17,6 +17,7 @@ def test_a_released_classifier_opens_whole_and_can_be_fitted_again(path):
         assert (repr(opened), list(opened.feature_names_in_)) == (repr(new), ["amount", "hour"])
         if hasattr(opened, "sampler_"):
             assert len(opened.sampler_.sample_indices_) == 40
-        with pytest.raises(ValueError, match="same order"):
+        is_our_check = hasattr(opened, "estimators_")
+        with pytest.raises(ValueError, match="in place of" if is_our_check else "same order"):
             opened.predict(X[["hour", "amount"]])
         assert opened.fit(X, y).predict_proba(X) == pytest.approx(new.predict_proba(X))
