@@ -158,12 +158,18 @@ def serving(settings):
         yield learner, list(clients.values())
 
 
-def send_traffic(clients, numbers):
-    """One event in ten is a fraud. Each label goes to the other worker than its event."""
-    rng, answers = random.Random(numbers[0]), []
+def payments(numbers):
+    """One in ten is a fraud."""
+    rng = random.Random(numbers[0])
     for i in numbers:
         y = int(rng.random() < 0.1)
-        features = {"amount": rng.gauss(50 + 40 * y, 15)}
+        yield i, {"amount": rng.gauss(50 + 40 * y, 15)}, y
+
+
+def send_traffic(clients, numbers):
+    """Each label goes to the other worker than its event."""
+    answers = []
+    for i, features, y in payments(numbers):
         answers.append((clients[i % 2].post(f"/predict/{i}", json=features).json(), y))
         clients[1 - i % 2].post(f"/label/{i}", json={"y": y})
     return answers

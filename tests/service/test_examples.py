@@ -82,5 +82,7 @@ def test_two_workers_pick_up_what_one_learner_has_learned_from_both(broker, chec
     assert (learner.counters.rejected, learner.counters.repeated) == (0, 0)
     alerts = [y for score, y in warm if score["decision"]]
     assert len(alerts) / len(warm) == pytest.approx(fastapi_workers.ALERT_RATE, rel=0.4)
-    assert fmean(alerts) > 0.6
+    # The number of alerts depends on timing, and so does the precision that can be had with them.
+    ranked = sorted((x["amount"], y) for _, x, y in fastapi_workers.payments(range(500, 1_000)))
+    assert sum(alerts) >= 0.9 * sum(y for _, y in ranked[-len(alerts) :])
     assert 1 / 1.5 < mean_probability(score for score, _ in warm) / fmean(y for _, y in warm) < 1.5
