@@ -15,8 +15,6 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import LabelEncoder
 
-SEED_NAMES = ("random_state", "random_seed", "seed")
-
 
 def is_routing() -> bool:
     return get_config()["enable_metadata_routing"]
@@ -45,7 +43,7 @@ def seed_names(estimator: Any) -> list[str]:
     names = []
     for prefix, part in {"": estimator, **nested}.items():
         if hasattr(type(part), "get_params"):
-            own = [name for name in part.get_params(deep=False) if name in SEED_NAMES]
+            own = [name for name in part.get_params(deep=False) if _is_seed(name)]
             # Some estimators list only the parameters that they were given.
             if not own and "random_state" in signature(type(part)).parameters:
                 own = ["random_state"]
@@ -104,6 +102,10 @@ def probabilities(model: Any, X: Any, classes: np.ndarray, **options: Any) -> np
     proba = np.zeros((len(own), len(wanted)))
     proba[:, [wanted.index(label) for label in labels]] = own
     return proba
+
+
+def _is_seed(name: str) -> bool:
+    return name.endswith("random_state") or name in ("random_seed", "seed")
 
 
 def _is_a(classifier: Any, library: str, name: str) -> bool:

@@ -114,10 +114,11 @@ def estimator_has(method: str, fitted: str = "estimator_") -> Any:
 
 def _column_names(X: Any) -> list[str] | None:
     """As in scikit-learn, names count only if all are text."""
-    names = wrap(X, "X").names if is_into_dataframe(X) else None
-    if names is None or not all(isinstance(name, str) for name in names):
+    columns = wrap(X, "X").names if is_into_dataframe(X) else None
+    if columns is None:
         return None
-    return list(names)
+    names = np.asarray(columns, object).tolist()  # pandas is slow to give them one by one
+    return names if all(isinstance(name, str) for name in names) else None
 
 
 def _picks_by_name(model: Any) -> bool:
