@@ -75,8 +75,8 @@ def train(model: Any, X: Any, y: np.ndarray, fit_params: Mapping[str, Any]) -> A
         if pairs := params.get(f"{prefix}eval_set"):
             params[f"{prefix}eval_set"] = [(rows, encoder.transform(true)) for rows, true in pairs]
         model.original_classes_ = encoder.classes_
-    elif _is_a(classifier, "lightgbm", "LGBMClassifier") and not _are_numbered(y):
-        _as_eval_set(params, prefix)
+    elif _is_a(classifier, "lightgbm", "LGBMClassifier"):
+        _as_eval_set(params, prefix, y)
     model.fit(X, y, **params, **weights)
     return model
 
@@ -117,10 +117,10 @@ def _are_numbered(y: np.ndarray) -> bool:
     return labels == set(range(len(labels)))
 
 
-def _as_eval_set(params: dict[str, Any], prefix: str) -> None:
+def _as_eval_set(params: dict[str, Any], prefix: str, labels: np.ndarray) -> None:
     """LightGBM 4.7 numbers the labels of `eval_set`, but misreads those of `eval_y`."""
     X, y = params.get(f"{prefix}eval_X"), params.get(f"{prefix}eval_y")
-    if X is not None and y is not None:
+    if X is not None and y is not None and not _are_numbered(labels):
         del params[f"{prefix}eval_X"], params[f"{prefix}eval_y"]
         pairs = zip(X, y, strict=True) if isinstance(X, tuple) else [(X, y)]
         params[f"{prefix}eval_set"] = list(pairs)

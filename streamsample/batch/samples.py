@@ -83,15 +83,17 @@ def _told_sources(sampler: Any, y: np.ndarray, y_new: np.ndarray) -> np.ndarray 
     return told.astype(np.intp) if are_positions and np.array_equal(y[told], y_new) else None
 
 
-def _checked(result: Any, y: np.ndarray, name: str) -> tuple[Any, np.ndarray]:
+def _checked(result: Any, y: np.ndarray, sampler: Any) -> tuple[Any, np.ndarray]:
     """What a sampler of someone else's has returned."""
     if not isinstance(result, tuple | list) or len(result) != 2:
-        raise TypeError(f"{name} must return X and y, but returned {result!r:.80}")
+        raise TypeError(f"{described(sampler)} must return X and y, but returned {result!r:.80}")
     X_new, y_new = result[0], column_or_1d(result[1])
     if (n_rows := wrap(X_new, "the resampled X").shape[0]) != len(y_new) or not n_rows:
-        raise ValueError(f"{name} returned {n_rows:,} rows and {len(y_new):,} labels")
+        raise ValueError(f"{described(sampler)} returned {n_rows:,} rows and {len(y_new):,} labels")
     if unknown := set(y_new.tolist()) - set(y.tolist()):
-        raise ValueError(f"{name} returned the labels {list_labels(unknown)}, which are not in y")
+        raise ValueError(
+            f"{described(sampler)} returned the labels {list_labels(unknown)}, which are not in y"
+        )
     return X_new, y_new.astype(y.dtype, copy=False)
 
 
@@ -126,7 +128,7 @@ class Returned:
         copied = table.build(Plan(n_rows, np.arange(n_rows)))
         result = getattr(sampler, "fit_resample", sampler)(*copied)
         y = table.y.to_numpy()
-        self.X, self.y = _checked(result, y, described(sampler))
+        self.X, self.y = _checked(result, y, sampler)
         self.sources = sources = _told_sources(sampler, y, self.y)
         self.plan = None if sources is None else Plan.copying(n_rows, sources)
         n_kept = 0 if sources is None else np.count_nonzero(np.bincount(sources))

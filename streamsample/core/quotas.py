@@ -19,14 +19,12 @@ def row_quotas(
 ) -> dict[Label, int]:
     """How many rows each class has once its `counts` are brought to the `desired` shares.
 
-    A quota is the nearest whole number, and at least 1 for a class with a share.
+    Every class of `desired` must be in `counts`. A quota is the nearest whole number, and at
+    least 1 for a class with a share.
 
     >>> row_quotas({"a": 10, "b": 60, "c": 30}, {"a": 0.2, "b": 0.3, "c": 0.5}, "under")
     {'a': 10, 'b': 15, 'c': 25}
     """
-    for label in desired:
-        if label not in counts:
-            raise unknown_label(label, counts, "the classes of y")
     for label, count in counts.items():
         if label not in desired:
             raise unknown_label(label, desired, "desired_dist")

@@ -29,6 +29,7 @@ from streamsample.batch import (
     ResampledBoosting,
     TomekLinks,
 )
+from tests.batch.kinds import members
 from tests.batch.tables import SAMPLERS, make_table, seeded, unlike_repeated_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamsample.batch.ResamplingWarning")
@@ -43,10 +44,6 @@ def build(kind, sampler, estimator=None, **options):
     if kind is Resampled:
         return Resampled(sampler, estimator or DecisionTreeClassifier(max_depth=2, random_state=0))
     return kind(sampler, estimator, **{"n_estimators": 5, "random_state": 0} | options)
-
-
-def members(model):
-    return getattr(model, "estimators_", None) or [model.estimator_]
 
 
 class Spy(ClassifierMixin, BaseEstimator):
