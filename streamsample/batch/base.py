@@ -1,11 +1,12 @@
 """What all samplers share: the scikit-learn interface, and the way from a table to a plan.
 
-`protocol` describes the members that other parts of this package call.
+Members with an underscore are no part of `fit_resample`'s interface, but Dask, the search and the
+combined samplers call them.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin
@@ -16,7 +17,6 @@ from streamsample.batch.amounts import amount_quotas, check_size
 from streamsample.batch.containers import Container, wrap
 from streamsample.batch.draws import as_generator
 from streamsample.batch.plan import Plan
-from streamsample.batch.protocol import OnDask
 from streamsample.batch.provenance import Provenance
 from streamsample.batch.table import Table
 from streamsample.batch.tags import sampler_tags
@@ -38,7 +38,7 @@ class Sampler(Provenance, OneToOneFeatureMixin, BaseEstimator, ABC):
     """
 
     _sampling_type: ClassVar[str]  # imbalanced-learn's ensembles read it
-    _on_dask: ClassVar[OnDask] = None
+    _on_dask: ClassVar[Literal["by partition", "by class"] | None] = None  # None needs all rows
 
     # What a method has in place of the parameters that it does not take.
     sampling_strategy: Any = "auto"
@@ -112,6 +112,7 @@ class Sampler(Provenance, OneToOneFeatureMixin, BaseEstimator, ABC):
         """The plan that meets `quotas`."""
 
     def _plan(self, table: Table) -> Plan:
+        """For the sampler's own amount and seed. It changes nothing in the sampler."""
         _, plan = self._decide(table)
         return plan
 

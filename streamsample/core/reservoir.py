@@ -138,7 +138,7 @@ class Reservoir:
             raise ValueError(f"X has {len(rows):,} rows, but y has {len(codes):,}")
         self._check_joins(rows)
         self._admit(classes)
-        self._gather_singles()
+        self._pieces, self._singles = self._all_pieces(), []
         numbers = self._numbers_of(classes)
         rng = np.random.default_rng(self._rng.getrandbits(64))
         # Within a half-life the weights are alike, so a class's surplus can go at once.
@@ -242,10 +242,6 @@ class Reservoir:
         rows, labels, weights, times = zip(*self._singles, strict=True)
         last = Piece(list(rows), self._numbers_of(labels), np.array(weights), np.array(times))
         return [*self._pieces, last]
-
-    def _gather_singles(self) -> None:
-        self._pieces = self._all_pieces()
-        self._singles = []
 
     def _half_life_for(self, events_by_class: np.ndarray) -> float:
         if not isinstance(self._half_life, str):

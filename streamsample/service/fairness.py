@@ -79,9 +79,8 @@ class Fairness:
         most = 1.0
         if self._default is None:
             expected, counts = 1.0, y is not None
-        elif (
-            has_audit
-        ):  # it finds too few misses to tell, but the cleared ones must be reported alike
+        elif has_audit:
+            # It finds too few misses to tell, but the cleared ones must be reported alike.
             expected, counts = 1.0 - p, y is not None and (y == self._default or not is_flagged)
         else:
             most = MOST_MISSES

@@ -1,7 +1,7 @@
 """``fit_resample`` for a Dask DataFrame: count once, share the quotas, resample lazily."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 import dask
 import dask.dataframe as dd
@@ -12,11 +12,10 @@ from streamsample.batch.containers import wrap
 from streamsample.batch.dask.partitions import Partitions
 from streamsample.batch.dask.pieces import drawn_pieces, smote_pieces
 from streamsample.batch.draws import as_generator
-from streamsample.batch.protocol import Grower, Planner
 from streamsample.batch.table import Table
 
 
-def resample(sampler: Planner, X: Any, y: Any, aligned: Mapping[str, Any]) -> tuple[Any, ...]:
+def resample(sampler: Any, X: Any, y: Any, aligned: Mapping[str, Any]) -> tuple[Any, ...]:
     """X, y and the aligned series, resampled and lazy. Only the labels are read now."""
     if sampler._on_dask is None:
         raise TypeError(
@@ -28,7 +27,7 @@ def resample(sampler: Planner, X: Any, y: Any, aligned: Mapping[str, Any]) -> tu
     source = Partitions(X, y, series)
     columns = source.meta.iloc[:, : source.width]
     if sampler._on_dask == "by class":  # refuse bad parameters before anything is computed
-        cast(Grower, sampler)._check_parameters()
+        sampler._check_parameters()
         sampler._categorical(Table(columns.reindex([0]), [0]))
 
     census = source.count()

@@ -22,7 +22,6 @@ from streamsample.batch.dask.partitions import (
     read_table,
 )
 from streamsample.batch.draws import apportion
-from streamsample.batch.protocol import Grower, Planner, RowCounts
 from streamsample.batch.table import Table
 from streamsample.core.labels import Label
 
@@ -33,7 +32,7 @@ MAX_NEW_PARTITIONS = 100_000
 SMALL_PARTITION = 2**20
 """Values that a partition of new rows may hold, however small those of X are."""
 
-
+RowCounts = dict[Label, int]
 WholeClass = tuple[Table, pd.DataFrame]
 
 
@@ -50,7 +49,7 @@ class Piece(NamedTuple):
 
 
 def drawn_pieces(
-    sampler: Planner,
+    sampler: Any,
     source: Partitions,
     census: Census,
     quotas: RowCounts,
@@ -76,7 +75,7 @@ def drawn_pieces(
 
 
 def smote_pieces(
-    sampler: Grower, source: Partitions, census: Census, quotas: RowCounts, rng: np.random.Generator
+    sampler: Any, source: Partitions, census: Census, quotas: RowCounts, rng: np.random.Generator
 ) -> list[Piece]:
     """The partitions as they are, then new ones.
 
@@ -170,7 +169,7 @@ def _checked(part: pd.DataFrame, counted: PartitionCounts) -> pd.DataFrame:
 
 
 def _draw(
-    sampler: Planner,
+    sampler: Any,
     counted: PartitionCounts,
     quotas: RowCounts,
     seed: int,
@@ -186,7 +185,7 @@ def _of_class(part: pd.DataFrame, counted: PartitionCounts, label: Label) -> pd.
     return part.take(read_table(part, counted).classes.rows(label))
 
 
-def _gather(*parts: pd.DataFrame, sampler: Grower, width: int) -> WholeClass:
+def _gather(*parts: pd.DataFrame, sampler: Any, width: int) -> WholeClass:
     """A whole class as a table that knows its neighbours, and the columns that follow X."""
     rows = pd.concat(parts, ignore_index=True)
     for name, dtype in parts[0].dtypes.items():
@@ -199,7 +198,7 @@ def _gather(*parts: pd.DataFrame, sampler: Grower, width: int) -> WholeClass:
     return table, rows.iloc[:, width:]
 
 
-def _interpolate(sampler: Grower, total: int, seed: int, whole: WholeClass) -> pd.DataFrame:
+def _interpolate(sampler: Any, total: int, seed: int, whole: WholeClass) -> pd.DataFrame:
     table, followers = whole
     (label,) = table.classes.counts
     plan = sampler._grow(table, label, total, np.random.default_rng(seed)).only_new()
