@@ -41,8 +41,7 @@ Scoring = tuple[list[Proba], Reading]
 
 _PASS_PREDICTIONS_ON = (RandomWrapper, ReplayOverSampler, FocusedUnderSampler)
 _LOOKED_UP = {
-    "_first_learners",
-    "_last_learner",
+    "_learners",
     "_predictors",
     "_focused",
     "_trainings",
@@ -82,8 +81,7 @@ class Calibrating(Wrapper):
     def _connect(self) -> None:
         """Look up what each event needs. None of it is stored."""
         parts = self._parts()
-        models = [model for model, _ in parts]
-        *self._first_learners, self._last_learner = models  # the last needs no copy of an event
+        self._learners = models = [model for model, _ in parts]
         self._predictors = [
             model.classifier if isinstance(model, _PASS_PREDICTIONS_ON) else model
             for model in models
@@ -127,12 +125,14 @@ class Calibrating(Wrapper):
         probe = self._probe(x, kwargs, scoring) if levels else None
         if self._counts_itself:
             self.sampler.observe(y)
-        if kwargs or self._focused:
-            self._teach_with_keywords(x, y, scoring, kwargs)
-        else:
-            for model in self._first_learners:
+        for place, model in enumerate(self._learners):
+            keywords = kwargs
+            if scoring and place in self._focused:
+                keywords = {**kwargs, "scoring": scoring[0][place]}
+            if keywords:
+                model.learn_one(own_copy(x), y, **accepted(model, "learn_one", keywords))
+            else:
                 model.learn_one(own_copy(x), y)
-            self._last_learner.learn_one(x, y)
 
         if rate != 1.0 or kwargs:
             calibrator.priors.add_weight(y, weight)
@@ -176,15 +176,6 @@ class Calibrating(Wrapper):
 
     def _rescore(self, probe: Any) -> Forecasts:
         return self._forecasts(self.ask(*probe))
-
-    def _teach_with_keywords(
-        self, x: Any, y: Label, scoring: Scoring | None, kwargs: dict[str, Any]
-    ) -> None:
-        for place, model in enumerate((*self._first_learners, self._last_learner)):
-            keywords = kwargs
-            if scoring and place in self._focused:
-                keywords = {**kwargs, "scoring": scoring[0][place]}
-            model.learn_one(own_copy(x), y, **accepted(model, "learn_one", keywords))
 
     def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Label, float]:
         """The probability of each class in the real stream."""

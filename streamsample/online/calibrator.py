@@ -25,6 +25,7 @@ from streamsample._utils.state import stored_as
 from streamsample.core.labels import Label
 from streamsample.core.sampler import StreamSampler
 from streamsample.core.targets import StreamTarget, multiplier_shares
+from streamsample.online.many_classes import MANY, ArrayReading, PlattArray
 from streamsample.online.platt import Evidence, Platt, Proba
 from streamsample.online.priors import Priors, Trainings
 
@@ -33,7 +34,7 @@ REFRESH_EVERY = 240
 # At first, the gap is the events so far over this, which saves 1.4% of the loss.
 EARLY_REFRESH = 16
 
-Reading = dict[Label, Evidence]
+Reading = dict[Label, Evidence] | ArrayReading
 
 
 @stored_as("calibrator")
@@ -55,6 +56,8 @@ class Calibrator:
 
     def read(self, probas: Sequence[Proba]) -> Reading:
         """What the models' answers say of each class, for `predict` and for `learn`."""
+        if len(self.by_class) >= MANY:
+            return self._as_array().read_all(probas)
         if self._ratios:
             probas = self._moved_to_stream(probas)
         reading = {}
@@ -65,12 +68,17 @@ class Calibrator:
     def learn(self, reading: Reading, y: Label, weight: float) -> None:
         """Learn from a scored event that stands for `weight` events of the real stream."""
         self.n_scored += 1
-        for label, evidence in reading.items():
-            self.by_class[label].learn(evidence, bool(label == y), weight)
+        if isinstance(reading, dict):
+            for label, evidence in reading.items():
+                self.by_class[label].learn(evidence, bool(label == y), weight)
+        else:
+            self._as_array().learn_some(reading, y, weight, self.rng.random())
         if y not in self.chances:
             self.refresh_at = 0
 
     def predict(self, reading: Reading) -> dict[Label, float]:
+        if not isinstance(reading, dict):
+            return reading.proba.copy()
         if len(self.prior) == 2:
             first, second = self.prior
             if second in reading:
@@ -120,6 +128,7 @@ class Calibrator:
         self.chances: dict[Label, float] = {}
         self._ratios: list[dict[Label, float]] = []  # stream prior over training prior, by model
         self._factors = None
+        self._array: PlattArray | None = None
         if not labels:
             return
         prior = self.priors.of_stream()
@@ -142,6 +151,10 @@ class Calibrator:
                 self.by_class[label] = Platt(label, self.n_models)
             self.by_class[label].set_priors(self.prior[label], in_training, mean_weights)
 
+    def _as_array(self) -> PlattArray:
+        self._array = self._array or PlattArray(self.by_class, self._ratios)
+        return self._array
+
     def _moved_to_stream(self, probas: Sequence[Proba]) -> list[Proba]:
         return [
             normalised({label: p * ratios.get(label, 0.0) for label, p in proba.items()})
@@ -149,7 +162,7 @@ class Calibrator:
         ]
 
     def __getstate__(self) -> dict[str, Any]:
-        derived = ("prior", "chances", "_ratios", "_factors")
+        derived = ("prior", "chances", "_ratios", "_factors", "_array")
         return {name: value for name, value in vars(self).items() if name not in derived}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -98,10 +98,10 @@ def relabels(layer: Any) -> bool:
     return isinstance(layer, base.Wrapper) and hasattr(layer, "classifiers")
 
 
-def has_an_opinion(model: Any, x: Any) -> bool:
+def has_an_opinion(model: Any, x: Any, with_probabilities: bool) -> bool:
     """Whether a model answers as only one can that has learned two classes."""
     with suppress(Exception):  # if it cannot answer, it has none
-        if has_probabilities(model):
+        if with_probabilities:
             return len({p for p in model.predict_proba_one(x).values() if p}) > 1
         return bool(model.predict_one(x) != model.clone().predict_one(x))
     return False

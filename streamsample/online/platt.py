@@ -29,7 +29,7 @@ so a model's slopes are divided by the growth of its spread on those, to the pow
 Beside each constant is what it saves on the twenty pairs, from ``python -m benchmarks ablation``.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from math import asinh, exp, isnan, log, sumprod, tanh
 from typing import Any
@@ -62,7 +62,7 @@ LEAST_SPREAD = 0.05  # a model that gave one answer to all has grown no surer by
 _TINY = 1e-15
 
 
-def logit(p: float) -> float:
+def logit(p: float, log: Callable[[float], float] = log) -> float:
     return log((p + _TINY) / (abs(1.0 - p) + _TINY))
 
 
@@ -73,6 +73,8 @@ def sigmoid(log_odds: float) -> float:
 @stored_as("platt")
 class Platt:
     """One class against the rest."""
+
+    functions: Any = (log, asinh, tanh)  # `PlattArray` reads with numpy's
 
     def __init__(self, label: Label, n_models: int) -> None:
         self.label = label
@@ -98,11 +100,12 @@ class Platt:
         self._arriving_prior = self._prior + log(self._rest_weight / self._own_weight)
 
     def read(self, probas: Sequence[Proba]) -> Evidence:
+        log, asinh, tanh = self.functions
         features = [1.0]
         for place, proba in enumerate(probas):
             ratio = 0.0  # of a model that has no answer yet
             if proba:
-                ratio = logit(proba.get(self.label, 0.0)) - self._training_priors[place]
+                ratio = logit(proba.get(self.label, 0.0), log) - self._training_priors[place]
             features.append(asinh(ratio / KNEE))
             features.append(tanh(ratio))
         return features, sumprod(self.coefficients, features)

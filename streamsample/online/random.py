@@ -299,7 +299,9 @@ def _take(values: Any, rows: np.ndarray) -> Any:
     if not hasattr(values, "__len__"):
         return values
     if is_pandas_like_dataframe(values) or is_pandas_like_series(values):
-        return values.take(rows).reset_index(drop=True)  # river would align on a repeated index
+        taken = values.take(rows)
+        taken.index = range(len(rows))  # river would align on a repeated index
+        return taken
     if is_polars_dataframe(values) or is_polars_series(values):
         return values[rows]
     if hasattr(values, "take"):  # Arrow and numpy

@@ -4,7 +4,7 @@ import logging
 import pickle
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, NoReturn
 
 import msgspec
@@ -18,7 +18,14 @@ from streamsample.core.positive import (
     positive_among_strays,
 )
 from streamsample.online.labelling import Labelling, teach
-from streamsample.online.models import dry_run, final_step, has_an_opinion, is_bare_tree, layers
+from streamsample.online.models import (
+    dry_run,
+    final_step,
+    has_an_opinion,
+    has_probabilities,
+    is_bare_tree,
+    layers,
+)
 from streamsample.online.stacked import Stacked
 from streamsample.online.thresholded import Thresholded
 from streamsample.online.wrapper import find_sampler, trainer_in, updates_by
@@ -48,6 +55,7 @@ log = logging.getLogger(__package__)
 
 # What a model raises about the data. Anything else is about the model, and is not caught.
 DATA_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+OWN_COUNTERS = ("learned", "scored", "rejected", "skipped", "failed_fits", "audited")
 
 
 @dataclass(frozen=True)
@@ -100,15 +108,11 @@ class Learner:
         self, model: Any, scorer: Any, settings: Settings, database: Database, saved: State
     ) -> None:
         self.model = model
+        self._has_probabilities = has_probabilities(model)
         self.use(scorer)
         self.sampler = find_sampler(scorer)
         counts = saved.get("counters", {})
-        self._n_learned = counts.get("learned", 0)
-        self._n_scored = counts.get("scored", 0)
-        self._n_rejected = counts.get("rejected", 0)
-        self._n_skipped = counts.get("skipped", 0)
-        self._n_failed_fits = counts.get("failed_fits", 0)
-        self._n_audited = counts.get("audited", 0)
+        self._counts = Counters(**{name: counts.get(name, 0) for name in OWN_COUNTERS})
         self._named_positive = settings.positive
         self._audit_rate = settings.audit_rate
         if saved.get("audit_rate") and not settings.audit_rate:
@@ -176,7 +180,7 @@ class Learner:
             if event.id is not None:
                 return self._join(event, y, scored)
             if event.x is None:
-                self._n_skipped += 1
+                self._counts.skipped += 1
                 return Outcome()
             x, to_learn = self.features.check(event.x, y is not None)
             if y is not None and y not in self.classes.known:
@@ -186,7 +190,7 @@ class Learner:
                 self._learn(to_learn, y, event.rate, score)
             return Outcome(True, y is not None, score) if scored else LEARNED
         except BadEvent as error:
-            self._n_rejected += 1
+            self._counts.rejected += 1
             return Outcome(error=error)
 
     def _join(self, event: Event, y: Label, scored: bool) -> Outcome:
@@ -252,7 +256,7 @@ class Learner:
             if self.positive is None:
                 check_customary(self.classes.known)
             score.audit = not self.is_alert(score) and is_drawn(key_of(id), self._audit_rate)
-            self._n_audited += score.audit
+            self._counts.audited += score.audit
 
     def _is_event(self, fields: Any, y: Label, known: Entry | None) -> bool:
         """Whether a message's other fields are features. With a label, they may be mere details."""
@@ -284,7 +288,7 @@ class Learner:
         usual = self.features.names.usual
         if not (unused := [name for name in _present(fields) if name in usual]):
             return None
-        self._n_rejected += 1
+        self._counts.rejected += 1
         return BadEvent(
             f"its id is new, and of the {len(usual):,} usual features it has only "
             f"{list_labels(unused):.200}; its label waits for the event, and the rest is not used"
@@ -336,7 +340,7 @@ class Learner:
             self._learn(x, y, row.rate, first.score(id), labelling, worth / audit_rate)
         except BadEvent as error:
             log.warning("Rejected id %.200s when its turn came: %s", id, error)
-            self._n_rejected += 1
+            self._counts.rejected += 1
             self._failures[y] += 1
             return Failure(DeadLetter(str(error), f"id {id!s:.200}", (x, y)), self._failures[y])
         if self._failures:
@@ -355,7 +359,7 @@ class Learner:
                 _blame_event(error)
         else:  # a decision that is not published must not count against an alert rate
             probabilities = self._ask(x)
-        self._n_scored += 1
+        self._counts.scored += 1
         if self.prior.factors and probabilities:
             probabilities = self.prior.correct(probabilities)
         spelled = self.classes.known.get
@@ -394,9 +398,9 @@ class Learner:
                 self._scorer.learn_one(x, y)
         except DATA_ERRORS as error:
             _blame_event(error)
-        self._n_learned += 1
+        self._counts.learned += 1
         if self.refits:
-            self._n_failed_fits += self.refits.tend()
+            self._counts.failed_fits += self.refits.tend()
         if score and score.ready:
             self._monitor.pair(score.decision, score.probabilities, y, stands_for / rate)
         if not self.is_ready:
@@ -406,17 +410,12 @@ class Learner:
     def _ask_if_ready(self, x: Any) -> None:
         """A model that has learned nothing here may have been trained elsewhere."""
         if not self._learned_classes:
-            self.is_ready = has_an_opinion(self.model, x)
+            self.is_ready = has_an_opinion(self.model, x, self._has_probabilities)
 
     @property
     def counters(self) -> Counters:
-        return Counters(
-            learned=self._n_learned,
-            scored=self._n_scored,
-            rejected=self._n_rejected,
-            skipped=self._n_skipped,
-            failed_fits=self._n_failed_fits,
-            audited=self._n_audited,
+        return replace(
+            self._counts,
             withheld=self.sample.n_withheld,
             quarantined=self.sample.n_quarantined,
             clipped=self.features.n_clipped,
