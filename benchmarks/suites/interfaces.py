@@ -1,19 +1,27 @@
-"""The classifiers for tables and the parts of a service, each at three sizes beside its peer."""
+"""Each interface at three sizes beside its peer, and for the slow ones, what limits them."""
 
 import json
+import random
 import tempfile
+from collections import deque
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from imblearn import over_sampling, under_sampling
 from imblearn.pipeline import make_pipeline
+from river import base, evaluate, imblearn, linear_model, metrics, naive_bayes, tree
 from sklearn.naive_bayes import GaussianNB
 
 import streamsample
 from benchmarks.measure import best_times, print_table
-from benchmarks.suites.service import MODELS, as_json, make_events, ours, rivers
+from benchmarks.suites.service import HALF, MODELS, Nothing, as_json, make_events, ours, rivers
 from benchmarks.suites.tables import make_table
 from streamsample import batch, service
+from streamsample.evaluate import compare
+
+LOGISTIC = linear_model.LogisticRegression
 
 
 def resampled(n, folder):
@@ -53,24 +61,152 @@ def with_an_alert_rate(n, folder):
     return scores_to_a_file(n, folder, lambda m: streamsample.Thresholded(m, alert_rate=0.02))
 
 
-def replica(n, folder):
-    events = make_events(n, 8)
-    features = [{name: value for name, value in x.items() if name != "y"} for x in events]
+def pairs(n):
+    return [({k: v for k, v in e.items() if k != "y"}, e["y"]) for e in make_events(n, 8)]
+
+
+def replica(n, folder, only_the_model=False):
+    features = [x for x, _ in pairs(n)]
     checkpoint = folder / f"replica-{n}"
-    bare = service.run(ours("logistic"), events, checkpoint=checkpoint).model
-    worker = service.Replica(checkpoint)
+    bare = service.run(ours("logistic"), make_events(2_000, 8), checkpoint=checkpoint).model
+    predict = service.Replica(checkpoint).predict
+    if only_the_model:
+        predict = streamsample.Calibrated(bare).predict_both_one
     return (
         lambda: list(map(bare.predict_proba_one, features)),
-        lambda: list(map(worker.predict, features)),
+        lambda: list(map(predict, features)),
     )
 
 
+def learn(model, events):
+    for x, y in events:
+        model.learn_one(x, y)
+
+
+def predict_and_learn(models, events):
+    for x, y in events:
+        for model in models:
+            model.predict_proba_one(x)
+            model.learn_one(x, y)
+
+
+def learn_many(name, n, folder, only_the_model=False):
+    events = pairs(n)
+    X, y = pd.DataFrame([x for x, _ in events]), pd.Series([y for _, y in events])
+    frames = [(X[i : i + 100], y[i : i + 100]) for i in range(0, n, 100)]
+    wrapped = partial(getattr(streamsample, name), seed=1)
+    if only_the_model:
+        recorder = Recorder()
+        sampler = wrapped(recorder)
+        for frame in frames:
+            sampler.learn_many(*frame)
+        frames = recorder.frames
+
+    def mine():
+        model = LOGISTIC() if only_the_model else wrapped(LOGISTIC())
+        for frame in frames:
+            model.learn_many(*frame)
+
+    return lambda: learn(getattr(imblearn, name)(LOGISTIC(), HALF, seed=1), events), mine
+
+
+class Recorder(Nothing):
+    def __init__(self):
+        self.frames = []
+
+    def learn_many(self, X, y):
+        self.frames.append((X, y))
+
+
+class Shuffler(base.Classifier):
+    """Makes shuffled lists of 64 behind one of river's samplers."""
+
+    def __init__(self):
+        self.batch = []
+
+    def learn_one(self, x, y):
+        self.batch.append((x, y))
+        if len(self.batch) == 64:
+            random.shuffle(self.batch)
+            self.batch = []
+
+
+def batches(method, peer, n, folder):
+    events = pairs(n)
+    return (
+        lambda: learn(peer(), events),
+        lambda: deque(streamsample.StreamSampler(method=method, seed=1).batches(events, 64), 0),
+    )
+
+
+def idle_river():
+    return rivers(Nothing())
+
+
+def shuffling_river():
+    return imblearn.RandomOverSampler(Shuffler(), HALF, seed=1)
+
+
+def auto(n, folder, only_the_candidates=False):
+    events = pairs(n)
+
+    def mine():
+        model = streamsample.AutoSampler(LOGISTIC(), seed=1)
+        predict_and_learn(model.candidates.values() if only_the_candidates else [model], events)
+
+    return lambda: predict_and_learn([LOGISTIC()], events), mine
+
+
+def comparison(n, folder):
+    events, scores = pairs(n), metrics.LogLoss() + metrics.ROCAUC() + metrics.F1()
+    return (
+        lambda: evaluate.progressive_val_score(events, LOGISTIC(), scores.clone()),
+        lambda: compare([LOGISTIC()], events, progress=False),
+    )
+
+
+UNDER, HYBRID = (partial(learn_many, name) for name in ("RandomUnderSampler", "RandomSampler"))
 CASES = {
     "Resampled.fit on a frame, beside imbalanced-learn's pipeline": resampled,
+    "compare, beside river's progressive_val_score": comparison,
     "run, writing each score to a file, beside a hand-written loop": scores_to_a_file,
     "the same with an alert rate": with_an_alert_rate,
     "Replica.predict, beside the bare model's uncalibrated probability": replica,
+    "limit: only the calibrated model": partial(replica, only_the_model=True),
+    "under-sampling learn_many of 100 rows, beside river's learn_one": UNDER,
+    "limit: only the model's learn_many on the rows kept": partial(UNDER, only_the_model=True),
+    "the hybrid's": HYBRID,
+    "limit: the same": partial(HYBRID, only_the_model=True),
+    "over-sampling batches, beside river's idle under-sampler": partial(
+        batches, "over", idle_river
+    ),
+    "limit: under-sampling ones, with hardly any rows": partial(batches, "under", idle_river),
+    "over-sampling batches, beside river's, shuffled": partial(batches, "over", shuffling_river),
+    "AutoSampler, beside the bare model": auto,
+    "limit: only its three candidates": partial(auto, only_the_candidates=True),
 }
+
+
+def many_class_rows(sizes):
+    """The time of `Calibrated` to predict and learn, over the model's own."""
+    models = [naive_bayes.GaussianNB, linear_model.SoftmaxRegression, tree.HoeffdingTreeClassifier]
+    for new_model in models:
+        cells = []
+        for n_classes in sizes:
+            rng = np.random.default_rng(n_classes)
+            shares = 1 / np.arange(1, n_classes + 1)
+            later = rng.choice(n_classes, 400, p=shares / shares.sum())
+            labels = np.append(rng.permutation(n_classes), later)
+            values = 3 * rng.normal(size=(n_classes, 3))[labels] + rng.normal(size=(len(labels), 3))
+            rows = (dict(zip("abc", row, strict=True)) for row in values.tolist())
+            events = list(zip(rows, labels.tolist(), strict=True))
+            both = new_model(), streamsample.Calibrated(new_model(), seed=1)
+            for model in both:
+                learn(model, events[:-100])
+            jobs = (partial(predict_and_learn, [model], events[-100:]) for model in both)
+            own, calibrated = best_times(*jobs)
+            cells.append(f"{calibrated / own:.1f} ({10 * calibrated:.2f} ms)")
+        yield new_model.__name__, *cells
 
 
 def run(options):
@@ -78,10 +214,13 @@ def run(options):
 
     def ratio(case, n):
         with tempfile.TemporaryDirectory() as folder:
-            theirs, mine = best_times(*case(n, Path(folder)))
+            theirs, mine = best_times(*case(n, Path(folder)), budget=0.5)
         return theirs / mine
 
     rows = ([name, *(ratio(case, n) for n in sizes)] for name, case in CASES.items())
     print_table(
         "Times faster, by the number of rows or events", ["", *map("{:,}".format, sizes)], rows
     )
+    sizes = (10, 100) if options.quick else (10, 100, 1_000)
+    title = "Calibrated, over the model's own time, by the number of classes"
+    print_table(title, ["", *map("{:,}".format, sizes)], many_class_rows(sizes))
