@@ -55,7 +55,7 @@ def test_combined_methods_meet_shares_after_cleaning(sampler, gap):
         assert after[0] < 300 and abs(after[1] - ratio * after[0]) <= 0.5
 
 
-def test_a_ratio_that_floating_point_just_misses():
+def test_a_ratio_that_floating_point_just_misses_is_met_to_the_row():
     assert counts_after(RandomOverSampler, 100, 28, sampling_strategy=0.29) == {0: 100, 1: 29}
 
 

@@ -38,7 +38,7 @@ def test_a_null_in_another_class_leaves_integers_whole(convert, low, kind):
 @pytest.mark.parametrize("sampler", [*RANDOM, SMOTE])
 @pytest.mark.parametrize("container", [pa.Table, pa.RecordBatch])
 @pytest.mark.parametrize("names", ["abc", "aab"])
-def test_arrow_views_batches_and_repeated_names(sampler, container, names):
+def test_arrow_views_batches_and_repeated_names_keep_their_schema(sampler, container, names):
     labels = pa.array(map(str, Y), pa.string_view())
     columns = [pa.array(np.arange(102.0)), labels, labels.cast(pa.binary_view())]
     table, fitted = (
@@ -63,7 +63,7 @@ def test_half_floats_and_long_dates_are_blended(convert, first, second, kind):
     assert len(set(values)) > 20 and first <= min(values) <= max(values) <= second
 
 
-def test_a_slice_of_an_arrow_table_in_chunks():
+def test_a_slice_of_an_arrow_table_is_blended_from_its_own_rows_even_in_chunks():
     whole = pa.table({"x": [5.0, None, *column(None, 1.0, 2.0)], "n": [None, 7, *column(0, 3, 3)]})
     for table in whole[2:], pa.concat_tables([whole[2:101], whole[101:]]):
         new = new_rows(table).to_pydict()
@@ -111,7 +111,7 @@ def test_a_repeated_name_marks_all_its_columns_as_categorical():
 
 
 @pytest.mark.parametrize("sampler", [RandomOverSampler, SMOTE])
-def test_a_frame_that_forbids_duplicate_labels(sampler):
+def test_a_frame_that_forbids_duplicate_labels_is_over_sampled_and_keeps_its_flag(sampler):
     frame = pd.DataFrame({"text": column("a", "b", "c")}).set_flags(allows_duplicate_labels=False)
     assert set(seeded(sampler).fit_resample(frame, Y)[0]["text"][102:]) == {"b", "c"}
     assert not frame.flags.allows_duplicate_labels
@@ -123,7 +123,7 @@ def test_a_multi_index_follows_its_rows():
     pd.testing.assert_index_equal(followed, index[sampler.sample_indices_])
 
 
-def test_a_sparse_class_without_any_entry():
+def test_a_sparse_class_without_any_entry_gets_empty_rows():
     y = np.repeat([0, 1], [300, 200])
     X_new, _ = seeded(SMOTE).fit_resample(sparse.csr_array(1.0 - y[:, None]), y)
     assert X_new.shape == (600, 1) and X_new.nnz == 300

@@ -67,7 +67,7 @@ class Spy(ClassifierMixin, BaseEstimator):
     ],
     expected_failed_checks=unlike_repeated_rows,
 )
-def test_scikit_learns_checks(estimator, check):
+def test_the_classifiers_pass_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
@@ -80,7 +80,7 @@ def test_any_sampler_serves_and_is_left_as_it_was(sampler, kind):
     assert vars(given) == vars(seeded(sampler))
 
 
-def test_as_the_last_step_of_a_pipeline_it_is_imbalanced_learns_pipeline():
+def test_resampled_as_a_pipelines_last_step_predicts_as_imbalanced_learns_pipeline():
     steps = [seeded(SMOTE, multiplier=3), seeded(RandomUnderSampler)]
     ours = make_pipeline(StandardScaler(), Resampled(steps, LogisticRegression())).fit(X, y)
     peer = make_peer_pipeline(StandardScaler(), *steps, LogisticRegression()).fit(X, y)
@@ -176,7 +176,7 @@ def test_with_metadata_routing_the_default_members_get_the_weights(kind):
 
 
 @pytest.mark.parametrize("estimator", [None, KNeighborsClassifier()])
-def test_jobs_change_nothing(estimator):
+def test_bagging_gives_the_same_model_with_one_job_or_two(estimator):
     one, two = (build(ResampledBagging, SMOTE(), estimator, n_jobs=n).fit(X, y) for n in (1, 2))
     assert (one.predict_proba(NEW_X) == two.predict_proba(NEW_X)).all()
 

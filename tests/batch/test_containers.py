@@ -199,7 +199,7 @@ def test_sparse_rows_with_different_entries_blend_as_dense_ones(dtype):
 
 @pytest.mark.parametrize("sampler", MAIN)
 @pytest.mark.parametrize("form", ["pandas", "columns", "mixed", "polars", "arrow", "csr"])
-def test_tables_large_enough_for_threads(sampler, form):
+def test_tables_large_enough_for_threads_give_the_rows_that_numpy_does(sampler, form):
     X, y = make_table(26_000, 4000, features=36)
     given = FORMS.get(form, pd.DataFrame)(X)
     if form in ("columns", "mixed"):

@@ -99,7 +99,7 @@ def test_counts_are_those_in_memory_however_the_rows_are_cut(
         (SMOTE(multiplier=1), {0: 180, 1: 20}),
     ],
 )
-def test_every_way_to_give_an_amount(sampler, counts):
+def test_every_way_to_give_an_amount_works_on_a_dask_frame(sampler, counts):
     assert Counter(resampled(sampler, cut(SORTED, ENDS))["label"].compute()) == counts
 
 
@@ -199,7 +199,7 @@ def test_one_pass_counts_and_one_more_gives_x_and_y(kind):
     ],
     ids=["as read", "filtered", "shuffled", "sorted", "indexed", "cut by size"],
 )
-def test_parquet_after_other_steps(prepare, tmp_path):
+def test_rows_from_parquet_stay_whole_after_a_filter_a_shuffle_or_a_sort(prepare, tmp_path):
     cut(SORTED.assign(unused=0.5), ENDS).to_parquet(tmp_path, write_index=False)
     result = resampled(RandomOverSampler(), prepare(dd.read_parquet(tmp_path))).compute()
     assert result["label"].mean() == 0.5

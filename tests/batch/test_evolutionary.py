@@ -31,7 +31,7 @@ def test_the_fitness_is_that_of_the_nearest_neighbour_rule(seed, counts):
 
 
 @pytest.mark.parametrize("counts", [(300, 30), (200, 90, 25)])
-def test_it_beats_as_many_random_choices_as_it_could_have_scored(counts):
+def test_evolution_beats_as_many_random_choices_as_it_could_have_scored(counts):
     X, y = make_table(*counts)
     sampler = EvolutionaryUnderSampler(n_generations=20, random_state=0).fit(X, y)
     kept = sampler.sample_indices_

@@ -33,7 +33,7 @@ X, Y = make_table(160, 40)
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
-def test_imbalanced_learns_estimator_checks(sampler):
+def test_the_samplers_pass_imbalanced_learns_estimator_checks(sampler):
     checks = list(estimator_checks_generator(seeded(sampler)))
     assert len(checks) >= 15
     for estimator, check in checks:
@@ -48,7 +48,7 @@ def test_imbalanced_learn_is_not_imported():
 
 @pytest.mark.parametrize("routing", [False, True])
 @pytest.mark.parametrize("sampler", MAIN)
-def test_in_a_pipeline_and_a_grid_search(sampler, routing):
+def test_a_grid_search_tunes_a_sampler_in_imbalanced_learns_pipeline(sampler, routing):
     pipeline = make_pipeline(StandardScaler(), seeded(sampler), LogisticRegression())
     name = f"{sampler.__name__.lower()}__multiplier"
     search = GridSearchCV(pipeline, {name: [1, 4]}, scoring="recall", cv=2, error_score="raise")
@@ -63,7 +63,7 @@ def test_in_a_pipeline_and_a_grid_search(sampler, routing):
     ("amount", "share"),
     [({}, 0.5), ({"desired_dist": {0: 1, 1: 3}}, 0.75), ({"multiplier": 2}, 1 / 3)],
 )
-def test_in_balanced_bagging(sampler, amount, share):
+def test_a_sampler_gives_each_member_of_balanced_bagging_the_asked_mix(sampler, amount, share):
     bagging = BalancedBaggingClassifier(sampler=sampler(**amount), n_estimators=2, bootstrap=False)
     for member in bagging.fit(X, Y).estimators_:
         assert member[-1].tree_.value[0, 0, 1] == pytest.approx(share, abs=0.01)
@@ -193,7 +193,7 @@ def test_labels_that_bagging_renumbers_never_give_another_mix(shares):
         bagging.fit(rows, labels)
 
 
-def test_a_narrow_numpy_integer_as_the_number_of_neighbours():
+def test_a_narrow_numpy_integer_serves_as_the_number_of_neighbours():
     rows, labels = make_table(300, 200)
     narrow, plain = (seeded(SMOTE, k_neighbors=k).fit(rows, labels) for k in (np.int8(127), 127))
     assert np.array_equal(narrow.partner_indices_, plain.partner_indices_)

@@ -46,7 +46,7 @@ def foreign_shares(X, y, k):
 @pytest.mark.parametrize("name", DETERMINISTIC)
 @given(table=tables, data=st.data())
 @settings(max_examples=80)
-def test_the_same_rows_as_imbalanced_learn(name, table, data):
+def test_deterministic_methods_keep_the_rows_that_imbalanced_learn_does(name, table, data):
     X, y = table
     parameters = data.draw(st.fixed_dictionaries(DETERMINISTIC[name]))
     # On a line, the sum of distances to an even number of rows is flat between them.

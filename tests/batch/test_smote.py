@@ -26,7 +26,7 @@ def children_of(column, count=2000, **parameters):
 
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize(("majority", "features"), [(3000, 3), (3000, 90), (110, 20)])
-def test_it_is_the_papers_algorithm(order, majority, features):
+def test_smote_draws_uniformly_between_a_row_and_one_of_its_five_nearest(order, majority, features):
     X, y = make_table(majority, 100, features=features)
     smote = SMOTE(random_state=0)
     X_new, _ = smote.fit_resample(np.asarray(X, order=order), y)

@@ -35,7 +35,7 @@ def test_a_second_wide_column_does_not_hide_the_first(second):
     assert message.startswith(("column 'id', '2nd' ", "column '2nd', 'id' "))
 
 
-def test_also_in_an_array_that_is_sorted_by_class():
+def test_a_column_of_ids_is_named_in_an_array_that_is_sorted_by_class():
     [message] = warnings_of(SMOTE(), np.column_stack([X, np.arange(1_000)]), np.sort(Y))
     assert message.startswith("column 3 ")
 
@@ -48,7 +48,7 @@ def test_numbers_as_text_are_named_unless_they_are_declared_categories(form):
     assert not warnings_of(SMOTE(categorical_features=["amount"]), table)
 
 
-def test_a_table_that_is_all_text_is_named_too():
+def test_the_columns_of_a_table_that_is_all_numbers_as_text_are_named():
     for table in (X.astype(str), X.astype(str).tolist()):
         [message] = warnings_of(SMOTE(), table)
         assert "column 0, 1, 2 looks like numbers" in message

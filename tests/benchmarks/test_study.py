@@ -48,7 +48,7 @@ def test_shared_fits_give_the_score_of_a_search_inside_each_outer_fold(small_stu
 
 
 @pytest.mark.slow
-def test_a_stopped_run_goes_on_and_is_reported(small_study, tmp_path, monkeypatch, capsys):
+def test_a_stopped_study_goes_on_and_is_reported(small_study, tmp_path, monkeypatch, capsys):
     loaded = []
     monkeypatch.setattr(runs, "load", lambda *job: loaded.append(job) or pools.mixture(3))
     jobs = runs.list_jobs({"real": ["made-up"], "artificial": [3]})

@@ -13,7 +13,7 @@ THREE = {0: 1, 1: 1, 2: 1}
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("desired", [THREE, None])
 @pytest.mark.parametrize("shares", [[0.8, 0.2], [0.5, 0.5]])
-def test_the_others_go_on_when_a_class_vanishes(shares, desired, method, batch):
+def test_the_other_classes_go_on_when_one_vanishes(shares, desired, method, batch):
     sampler = StreamSampler(desired, method=method, seed=0)
     draws(sampler, mixed(0, [0.6, 0.3, 0.1], 10_000), batch)
     labels = mixed(1, shares, 100_000)
@@ -29,7 +29,7 @@ def test_the_others_go_on_when_a_class_vanishes(shares, desired, method, batch):
     assert not sampler.absent
 
 
-def test_the_others_go_on_when_a_class_never_comes(batch):
+def test_the_other_classes_go_on_when_one_never_comes(batch):
     sampler = StreamSampler({0: 1, 1: 3, 2: 1}, seed=0)
     labels = mixed(0, [0.7, 0.3], 100_000)
     uses = draws(sampler, labels, batch)

@@ -19,7 +19,7 @@ def naive_rates(counts, desired, method):
     return {c: (desired[c] * counts[pivot]) / (desired[pivot] * counts[c]) for c in counts}
 
 
-def test_the_posts_example():
+def test_the_rates_of_three_classes_are_those_of_the_posts_example():
     rates = acceptance_rates({"a": 0.1, "b": 0.6, "c": 0.3}, {"a": 0.2, "b": 0.4, "c": 0.4})
     assert rates == pytest.approx({"a": 1, "b": 1 / 3, "c": 2 / 3})
 

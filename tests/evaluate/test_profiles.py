@@ -50,7 +50,7 @@ def test_a_zero_or_a_missing_result_is_never_close_to_a_better_one():
         {"a": np.array([0.2, np.nan]), "b": (0.4, 0.1)},
     ],
 )
-def test_every_form_of_table(scores):
+def test_every_form_of_a_table_of_scores_gives_the_same_ratios(scores):
     ratios = dolan_more(scores).ratios
     assert {method: list(own) for method, own in ratios.items()} == {"a": [2, np.inf], "b": [1, 1]}
 

@@ -48,14 +48,14 @@ def test_neighbours_are_exact(case, size, width):
 
 
 @pytest.mark.parametrize("case", ["plain", "duplicates", "ties", "distant clusters"])
-def test_few_queries_among_many_references(case):
+def test_neighbours_are_exact_for_few_queries_among_many_references(case):
     rng = np.random.default_rng(0)
     X, rows = HARD[case](rng.standard_normal((33_000, 14)), rng), np.arange(0, 33_000, 1000)
     assert_nearest(X, X[rows], neighbours(Points(X), 7, rows), own=rows)
 
 
 @given(st.integers(1, 400), st.integers(0, 300), st.integers(1, 40), st.integers(1, 120))
-def test_any_sizes(size, count, width, k):
+def test_neighbours_are_exact_for_any_numbers_of_rows_columns_and_neighbours(size, count, width, k):
     rng = np.random.default_rng(k)
     references, queries = rng.random((size, width)), rng.random((count, width))
     found = nearest(Points(references), Points(queries), k)
@@ -65,7 +65,7 @@ def test_any_sizes(size, count, width, k):
 
 @pytest.mark.parametrize("size", [40, 900, 2100])
 @pytest.mark.parametrize("values", ["real", "ones"])
-def test_sparse_points(size, values):
+def test_neighbours_of_sparse_points_are_exact(size, values):
     matrix = sparse.random_array((size, 600), density=0.004, format="csr", random_state=0)
     if values == "ones":
         matrix.data[:] = 1

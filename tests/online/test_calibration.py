@@ -84,7 +84,7 @@ def test_each_bin_of_probability_comes_true(name):
 @pytest.mark.parametrize("name", ["under", "auto"])
 @pytest.mark.parametrize("drift", ["concept jumps", "concept turns"])
 @pytest.mark.slow
-def test_it_stays_calibrated_while_the_concept_drifts(drift, name):
+def test_probabilities_stay_calibrated_while_the_concept_drifts(drift, name):
     events, truth = drifts.STREAMS[drift](0)
     probas = drifts.prequential(MODELS[name](), events)
     assert drifts.swing(probas, truth) < 0.25
@@ -116,7 +116,7 @@ def test_a_bad_weight_is_refused_before_anything_changes(bad):
 
 
 @pytest.mark.slow
-def test_it_follows_a_change_of_rate_and_scores_few_events():
+def test_calibrated_follows_a_change_of_rate_and_scores_few_events():
     events = [({}, y) for y in binary(0, (0.1, 10_000), (0.01, 30_000)).tolist()]
     _, probas = prequential(MODELS["under"](), events)
     assert probas[2_000:10_000, 1].mean() == pytest.approx(0.1, rel=0.15)
@@ -132,7 +132,7 @@ def test_a_class_that_has_not_come_is_improbable(name):
 
 
 @pytest.mark.parametrize("wrap", [ss.Calibrated, ss.AutoSampler])
-def test_behind_a_relay_it_is_calibrated_to_the_stream_before_it(wrap):
+def test_behind_a_relay_the_probabilities_are_for_the_stream_before_it(wrap):
     predicted = []
     for seed in range(4):  # each run learns from only 1,000 events
         relay, model = ss.StreamSampler(seed=seed), wrap(LR(), seed=seed)
@@ -259,7 +259,7 @@ def test_a_jump_of_the_rate_is_followed_within_a_hundred_rare_events():
     assert probas[62_000:, 1].mean() == pytest.approx(0.05, rel=0.25)
 
 
-def test_it_is_stored_and_goes_on_after_a_new_target_came_before_the_second_class():
+def test_calibrated_resumes_from_a_pickle_after_a_new_target_came_before_the_second_class():
     model = ss.Calibrated(ss.RandomUnderSampler(LR(), EVEN, seed=1, actual_dist={0: 95, 1: 5}))
     model.learn_one({"a": 1.0}, 1)
     model.model.mutate({"desired_dist": {0: 3, 1: 1}})

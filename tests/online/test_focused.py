@@ -166,7 +166,7 @@ def test_a_prediction_leaves_no_event_in_a_pickle():
 
 
 @pytest.mark.slow
-def test_it_ranks_better_than_random_where_few_common_events_are_near_the_border():
+def test_focus_ranks_better_than_random_where_few_common_events_are_near_the_border():
     """Most common events are far off, so a random sample says little of the near ones."""
     gains = []
     for seed in range(3):

@@ -47,7 +47,7 @@ def test_a_burst_is_not_predicted_again_when_its_labels_come(name):
 
 
 @pytest.mark.parametrize("timing", [{"delay": 2 * DAY}, {"join": Join(2 * DAY, default_label=0)}])
-def test_nor_where_only_the_service_or_compare_can_know_how_late_they_are(timing):
+def test_a_burst_is_not_predicted_again_where_only_the_service_or_compare_knows_the_lag(timing):
     model = preprocessing.StandardScaler() | ss.AutoSampler(LR(), seed=1)
     events = [{**x, "y": y if "delay" in timing else y or None} for x, y in BURST]
     scores = compare({"m": model}, events, **timing).to_frame()["m score"].to_numpy()

@@ -86,7 +86,7 @@ def test_keywords_that_the_bare_model_is_spared_do_no_harm(wrap):
     assert weighted.predict_proba_one(x, t=1) == pytest.approx(plain.predict_proba_one(x))
 
 
-def test_it_learns_in_an_ensemble_with_late_labels(wrap):
+def test_a_wrapper_learns_in_an_ensemble_with_late_labels(wrap):
     member = wrap(preprocessing.StandardScaler() | linear_model.LogisticRegression(), seed=1)
     model = ensemble.BaggingClassifier(member, n_models=2, seed=1)
     score = evaluate.progressive_val_score(blobs(0, 1_500), model, metrics.ROCAUC(), delay=20)

@@ -77,7 +77,7 @@ def test_a_booster_takes_any_labels_resumes_and_answers_a_block_as_it_does_one_r
 
 
 @pytest.mark.slow
-def test_it_is_useful_after_three_dozen_rare_events():
+def test_refitted_ranks_well_after_three_dozen_rare_events():
     model = train(Refitted(seed=1), blobs(0, 720))
     events = blobs(1, 500)
     assert roc_auc_score([y for _, y in events], scores(model, events)) > 0.85
@@ -100,7 +100,7 @@ def test_a_relays_rate_is_undone():
     assert model.predict_proba_one({"a": 1, "b": 0})[1] == pytest.approx(1 / 11, rel=0.2)
 
 
-def test_it_follows_a_change_once_the_old_events_have_faded():
+def test_refitted_follows_a_change_once_the_old_events_have_faded():
     flipped = [({"a": -x["a"], "b": x["b"]}, y) for x, y in blobs(1, 5_000, (0.8, 0.2))]
     stream = blobs(0, 10_000, (0.8, 0.2)) + flipped
     fading, keeping = (
@@ -212,7 +212,7 @@ def test_a_pickle_resumes_identically_at_any_point_and_a_clone_starts_afresh():
         assert predictions(model, events[start : start + 15]) == expected[start : start + 15]
 
 
-def test_thresholded_leaves_its_probabilities_as_they_are():
+def test_thresholded_leaves_the_probabilities_of_refitted_as_they_are():
     events = blobs(0, 500)
     bare = Refitted(Centroids(), seed=1)
     assert predictions(Thresholded(bare.clone()), events) == predictions(bare, events)

@@ -55,7 +55,7 @@ def stack():
     ],
     ids=["prompt", "late", "late in a service"],
 )
-def test_it_trusts_what_did_well_when_it_was_published(timing, best):
+def test_a_stack_trusts_the_model_whose_published_forecasts_were_best(timing, best):
     model = ss.Stacked(storm_parts())
     table = compare({"stack": model, **storm_parts()}, storms(), warm_up=2_000, **timing)
     assert next(iter(model.trust)) == best
@@ -147,7 +147,7 @@ def test_trust_that_a_prompt_history_has_earned_is_lost_when_labels_are_late():
     assert model.trust["steady"] > 0.7
 
 
-def test_it_takes_several_classes_and_minus_one():
+def test_a_stack_takes_several_classes_and_minus_one():
     models = {"trees": ss.Refitted(Centroids()), "bayes": naive_bayes.GaussianNB()}
     model = train(ss.Stacked(models), blobs(0, 400, (0.6, 0.3, 0.1), gap=4))
     assert [model.predict_one({"a": a, "b": 0}) for a in (0, 4, 8)] == [0, 1, 2]

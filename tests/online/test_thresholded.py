@@ -71,7 +71,7 @@ def test_a_tight_alert_rate_holds_in_each_stretch_and_is_spent_well(drift):
 @pytest.mark.parametrize("recall", [0.5, 0.9])
 @pytest.mark.parametrize("drift", ["steady", "rate jumps", "concept jumps"])
 @pytest.mark.slow
-def test_a_recall_holds(drift, recall):
+def test_the_asked_recall_is_met_without_flagging_most_events(drift, recall):
     flagged, labels, _ = played(drift, recall=recall)
     assert flagged[labels == 1].mean() == pytest.approx(recall, abs=0.02)
     assert flagged.mean() < recall / 2

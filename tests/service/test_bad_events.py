@@ -233,7 +233,7 @@ def test_a_wrong_set_up_skips_no_event_once_it_is_put_right(n, checkpoint, caplo
     assert run(Recorder(), events, checkpoint=checkpoint).learned == n
 
 
-def test_a_restart_with_a_wrong_set_up_skips_no_event_either(checkpoint):
+def test_a_restart_with_a_wrong_label_field_skips_no_event_once_it_is_put_right(checkpoint):
     run(Recorder(), GOOD[:50], checkpoint=checkpoint)
     assert run(Recorder(), GOOD, checkpoint=checkpoint, label="fraud").rejected == 150
     assert run(Recorder(), GOOD, checkpoint=checkpoint).learned == 200

@@ -313,7 +313,9 @@ def run_with_little_room(checkpoint, scores):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
 @pytest.mark.parametrize("with_scores", [False, True])
-def test_a_disk_that_fills_up_half_way_through_a_write(with_scores, saved, checkpoint, file):
+def test_a_disk_that_fills_up_half_way_through_a_write_loses_nothing(
+    with_scores, saved, checkpoint, file
+):
     file.write_bytes(b"\n" * PAGE_SIZE)
     child = start(run_with_little_room, checkpoint, file if with_scores else None)
     child.join(60)

@@ -31,7 +31,7 @@ def test_the_http_example_is_silent_while_cold_and_then_true(checkpoint):
         assert 1 / 1.5 < mean_probability(scores[stretch]) / fmean(labels[stretch]) < 1.5
 
 
-def test_requests_from_threads_bad_ones_and_a_restart(checkpoint):
+def test_the_http_example_serves_threads_refuses_bad_requests_and_survives_a_restart(checkpoint):
     with fastapi_service.serving(checkpoint) as client, ThreadPoolExecutor(4) as pool:
         assert client.base_url.host == "127.0.0.1"
         answers = pool.map(lambda i: client.post(f"/predict/{i}", json={"a": i % 2}), range(40))

@@ -29,7 +29,9 @@ def warm(default_label, **goal):
         ("good ones", None, {"miss_cost": 20}, ONLY_ONE_CLASS),
     ],
 )
-def test_the_model_holds_and_the_cause_is_named(labelled, default_label, goal, cause, caplog):
+def test_under_unfair_labels_the_model_holds_and_the_cause_is_named(
+    labelled, default_label, goal, cause, caplog
+):
     events = blobs(1, 8_000, TENTH)
     shared = warm(default_label, **goal)
     served = reviews.serve(shared, events, labelled).after(4_000)
@@ -49,7 +51,7 @@ def test_the_model_holds_and_the_cause_is_named(labelled, default_label, goal, c
     assert registry.get_sample_value("streamsample_recall", {"class": "1"}) is None
 
 
-def test_it_learns_again_once_the_labels_are_fair(caplog):
+def test_the_service_learns_again_once_the_labels_are_fair(caplog):
     shared = warm(None, alert_rate=0.1)
     reviews.serve(shared, blobs(1, 1_200, TENTH), "alerts")
     before = shared.counters
@@ -60,7 +62,7 @@ def test_it_learns_again_once_the_labels_are_fair(caplog):
     assert "fair again" in caplog.text
 
 
-def test_so_does_a_blank_model_that_is_put_in_meanwhile(checkpoint):
+def test_a_blank_model_that_is_put_in_while_labels_are_unfair_learns_once_they_are_fair(checkpoint):
     join = Join(100, default_label=0)
     with SharedModel(ss.Thresholded(LR(), recall=0.8), checkpoint, join=join) as shared:
         run(shared, blobs(0, 2_000, TENTH))
@@ -94,7 +96,7 @@ def test_chargebacks_with_no_default_teach_nothing_until_a_restart_gives_one(
     assert result.learned > n_history + 800
 
 
-def test_a_restart_in_the_midst_of_the_doubt_changes_nothing(checkpoint):
+def test_a_restart_while_labels_are_in_quarantine_changes_no_counter(checkpoint):
     messages = list(chargebacks(600))
 
     def serve(n, **options):

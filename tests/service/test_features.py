@@ -280,7 +280,7 @@ def test_new_names_stop_at_the_limit_and_known_ones_go_on(checkpoint):
 
 
 @pytest.mark.parametrize("value", [1.5, "2.5"])
-def test_nor_do_new_names_in_requests_make_the_checkpoint_grow(value, checkpoint):
+def test_new_feature_names_in_requests_do_not_make_the_checkpoint_grow(value, checkpoint):
     sizes = []
     with SharedModel(fraud_model(), checkpoint, max_features=20) as shared:
         run(shared, GOOD)

@@ -54,7 +54,7 @@ def test_a_class_may_move_and_change_its_name(stored, monkeypatch):
 
 
 @each_format
-def test_a_run_goes_on_from_it_and_learns_each_event_once(stored, file, checkpoint):
+def test_a_run_goes_on_from_each_stored_format_and_learns_each_event_once(stored, file, checkpoint):
     shutil.copy(stored, checkpoint)
     assert load(checkpoint).predict({"a": 2, "b": 1}).ready
     at_first = load(checkpoint).model.members

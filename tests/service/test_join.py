@@ -130,7 +130,7 @@ def test_events_that_never_get_a_label_do_not_hold_up_the_rest():
 
 
 @pytest.mark.parametrize("default", [None, 0])
-def test_nor_does_one_missing_label_or_one_typo(default):
+def test_a_few_missing_labels_and_a_typo_do_not_hold_up_the_learning(default):
     shared = SharedModel(Recorder(), join=Join(default_label=default))
     for n in range(1_000):
         shared.predict({"n": n}, id=n)
@@ -197,7 +197,7 @@ def test_what_expires_is_counted():
     assert (examples, counters.expired_labels, counters.expired_events) == ([], 1, 1)
 
 
-def test_corrections_in_time_and_too_late(tmp_path):
+def test_corrections_are_reported_as_in_time_or_too_late(tmp_path):
     messages = [event(0), event(1), label(0), label(0, "0"), event(2), event(3), event(4)]
     messages += [label(1, 0), label(1), label(1), label(0)]
     sink = tmp_path / "corrections.jsonl"
@@ -241,7 +241,7 @@ def test_a_join_full_of_events_that_were_given_up_on_goes_on_learning():
     assert joined(messages, join=Join(max_size=100))[1].learned > 1_400
 
 
-def test_age_by_the_wall_clock():
+def test_an_event_without_a_time_ages_by_the_wall_clock():
     shared = SharedModel(Recorder(), join=Join(timedelta(milliseconds=1), default_label=0))
     shared.predict({"n": 0}, id=0)
     time.sleep(0.03)
@@ -316,7 +316,7 @@ def test_labels_with_a_feature_for_events_from_before_the_start_do_not_stop_the_
     assert joined(labels, join=Join(default_label=0), checkpoint=checkpoint)[1].waiting == 1_500
 
 
-def test_nor_are_they_after_a_warm_up_or_long_after_the_event(checkpoint):
+def test_a_label_with_other_fields_is_no_event_after_a_warm_up_or_long_after_its_event(checkpoint):
     run(Recorder(), [({"n": 0, "m": 0}, 0)] * 30, checkpoint=checkpoint)
     messages = [label("old", code=4837), *(event(n, m=0) for n in range(50))]
     messages += [label(0, code=4837), label(1, n=1)]

@@ -61,7 +61,7 @@ def from_kafka(checkpoint, source, id, **options):
 
 
 @pytest.mark.slow
-def test_from_kafka_each_event_is_learned_exactly_once(checkpoint, broker):
+def test_kills_leave_each_event_of_a_topic_learned_exactly_once(checkpoint, broker):
     topic = broker.topic()
     broker.send(topic, [{"n": n, "y": n % 2} for n in range(9_000)])
     kill_repeatedly(from_kafka, checkpoint, broker.kafka(topic), None)
@@ -70,7 +70,7 @@ def test_from_kafka_each_event_is_learned_exactly_once(checkpoint, broker):
 
 
 @pytest.mark.slow
-def test_from_kafka_with_labels_in_another_topic_too(checkpoint, broker):
+def test_kills_leave_each_event_learned_once_with_its_label_from_another_topic(checkpoint, broker):
     topics = [broker.topic(), broker.topic()]
     broker.send(topics[0], [{"id": n, "n": n} for n in range(4_500)], timestamp=lambda n: 1 + n)
     broker.send(topics[1], [{"id": n, "y": n % 2} for n in range(4_500)], timestamp=lambda n: 9 + n)

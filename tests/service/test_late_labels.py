@@ -56,7 +56,7 @@ def test_a_warm_model_stays_true_to_the_rate(scenario):
 
 
 @pytest.mark.slow
-def test_also_when_the_traffic_doubles_and_across_restarts_with_another_mix(checkpoint):
+def test_a_model_stays_true_to_the_rate_as_traffic_doubles_and_restarts_change_the_mix(checkpoint):
     stream, truth = messages(65, per_day=lambda day: 1_000 if day < 20 else 2_000)
     options = {"id": "id", "time": "at", "join": RECIPE, "checkpoint": checkpoint}
     run(recipe_model(), frauds.history(20_000), checkpoint=checkpoint)
@@ -130,16 +130,16 @@ def factors(per_window, late_share, windows=40):
     return found
 
 
-def test_the_factor_holds_when_the_traffic_grows_tenfold():
+def test_the_factor_for_late_labels_holds_when_the_traffic_grows_tenfold():
     found = factors(lambda now: 500 if now < 1_000 else 5_000, lambda now: 0.5, windows=20)
     assert found[4:] == pytest.approx([2] * 16, rel=0.1)
 
 
-def test_the_factor_follows_a_change_in_the_delays():
+def test_the_factor_for_late_labels_follows_a_change_in_the_delays():
     assert factors(lambda now: 500, lambda now: 0.5 if now < 2_000 else 0)[-1] < 1.05
 
 
-def test_the_factor_is_steady_with_few_labels_in_a_window():
+def test_the_factor_for_late_labels_is_steady_with_few_labels_in_a_window():
     found = factors(lambda now: 4, lambda now: 0.5, windows=200)
     assert found[50:] == pytest.approx([2] * 150, rel=0.15)
 

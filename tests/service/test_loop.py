@@ -46,7 +46,7 @@ def test_an_event_is_scored_before_it_is_learned_and_before_the_next_is_read():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["file", "iterable"])
-def test_it_saves_every_so_many_events(kind, file, checkpoint):
+def test_the_loop_saves_every_so_many_events(kind, file, checkpoint):
     file.write_bytes(as_lines(EVENTS))
     saved = []
 
@@ -210,7 +210,7 @@ def test_ctrl_c_in_mid_stream_loses_nothing_and_the_handlers_are_put_back(checkp
         (SharedModel(Recorder()), {"id": "id", "join": Join()}, "to the SharedModel"),
     ],
 )
-def test_wrong_arguments(model, options, message):
+def test_wrong_arguments_to_run_are_named(model, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         run(model, EVENTS, **options)
 

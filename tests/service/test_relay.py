@@ -80,7 +80,7 @@ def test_the_repeats_of_an_over_sampling_relay_are_learned_despite_their_ids(bro
     assert run(Recorder(), broker.kafka(sink), id="id").learned == result.kept > 700
 
 
-def test_bad_events_tombstones_and_a_restart(broker):
+def test_a_relay_rejects_bad_events_passes_tombstones_on_and_resumes_after_them(broker):
     source, sink, settings, letters = broker.topic(), broker.topic(), group(), []
     broker.send(source, [b"{", b"[]", {"y": 5}, {"a": 1}, b"\r\n", None, {"y": 1}], key="k")
     args = broker.kafka(source, settings), broker.kafka(sink)
@@ -104,7 +104,7 @@ def test_a_wrong_set_up_commits_nothing(n, broker):
     assert relay(under(), *args).seen == n
 
 
-def test_wrong_arguments(broker):
+def test_wrong_arguments_to_relay_are_named(broker):
     with pytest.raises(ValueError, match=r"group\.id"):
         relay(under(), broker.kafka("a"), broker.kafka("b"))
     with pytest.raises(ValueError, match="is the source"):

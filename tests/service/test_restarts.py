@@ -50,7 +50,7 @@ def test_a_restart_applies_a_new_mix(target, wrapping, checkpoint, caplog):
     assert not caplog.records
 
 
-def test_and_a_new_sampling_rate_or_mix_for_the_decision(checkpoint, tmp_path):
+def test_a_restart_applies_a_new_sampling_rate_or_mix_for_the_decision(checkpoint, tmp_path):
     for rate in (1, 0.1):
         model = run(RandomSampler(logistic(), sampling_rate=rate), [], checkpoint=checkpoint).model
     assert model.sampling_rate == 0.1

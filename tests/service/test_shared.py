@@ -51,7 +51,7 @@ def test_threads_predict_label_snapshot_and_save_at_once(checkpoint, frequent_sw
     assert model.sampler.seen[1] == sum(event["y"] for event in events)
 
 
-def test_asyncio_tasks(checkpoint):
+def test_asyncio_tasks_predict_and_label_while_a_thread_saves(checkpoint):
     async def handle(i):
         shared.predict({"n": i}, id=i)
         await asyncio.sleep(0)
@@ -65,7 +65,7 @@ def test_asyncio_tasks(checkpoint):
     assert load(checkpoint).model.examples == [({"n": i}, i % 2) for i in range(50)]
 
 
-def test_others_predict_and_count_while_a_loop_learns_but_cannot_save(checkpoint):
+def test_other_threads_predict_and_count_while_a_loop_learns_but_cannot_save(checkpoint):
     go_on = threading.Event()
 
     def source():

@@ -33,7 +33,7 @@ HOUR = {"time": "at", "join": Join(timedelta(hours=1), default_label=0)}
     ],
     ids=repr,
 )
-def test_spellings_of_a_time(spelling):
+def test_each_spelling_of_a_time_gives_the_same_moment(spelling):
     assert seconds(spelling) == MARCH
 
 
@@ -85,7 +85,7 @@ def truth(count):
 
 
 @pytest.mark.parametrize("start", [0, MARCH])
-def test_age_by_the_events_own_time(start):
+def test_a_waiting_event_ages_by_the_events_own_times(start):
     assert joined(each_minute(range(100), start), **HOUR)[0] == truth(39)
 
 

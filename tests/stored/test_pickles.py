@@ -37,7 +37,7 @@ def test_the_parameters_are_those_of_a_model_built_today(stored, name):
 
 
 @each_model
-def test_it_goes_on_as_one_that_was_never_stored(stored, name):
+def test_a_stored_model_goes_on_as_one_that_was_never_stored(stored, name):
     """The signal moves to the other feature, so a model that stood still is far off."""
     opened, unbroken = stored["models"][name], train(two_class_models()[name], events(0, 1_500))
     probe = PROBES[2]

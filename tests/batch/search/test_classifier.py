@@ -89,7 +89,7 @@ def spy():
     expected_failed_checks=unlike_repeated_rows,
 )
 @pytest.mark.filterwarnings("ignore::streamsample.batch.ResamplingWarning")
-def test_scikit_learns_checks(estimator, check):
+def test_the_search_passes_scikit_learns_checks(estimator, check):
     check(estimator)
 
 

@@ -21,7 +21,7 @@ def by_fold(results, n_folds=10):
     return np.column_stack([results[f"split{fold}_test_score"] for fold in range(n_folds)])
 
 
-def test_it_makes_under_half_the_fits_and_shows_which():
+def test_a_race_makes_under_half_the_fits_and_shows_which():
     search, raced = results(KNeighborsClassifier())
     _, full = results(KNeighborsClassifier(), racing=False)
     was_scored = ~np.isnan(by_fold(raced))
@@ -82,6 +82,6 @@ def test_a_time_series_is_judged_on_its_latest_folds_first():
     assert np.isnan(by_fold(found, 4)[:, 0]).any()
 
 
-def test_processes_change_nothing():
+def test_a_race_gives_the_same_scores_in_one_process_or_two():
     one, two = (by_fold(results(n_jobs=n_jobs, cv=4)[1], 4) for n_jobs in (1, 2))
     assert np.array_equal(one, two, equal_nan=True)
