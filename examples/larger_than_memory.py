@@ -13,8 +13,8 @@ from streamsample.batch import SMOTE
 def payments(day):
     rng = np.random.default_rng(day)
     fraud = rng.random(20_000) < 0.005
-    amount, hour = rng.lognormal(3 + fraud), rng.integers(24, size=len(fraud))
-    return pd.DataFrame({"amount": amount, "hour": hour, "fraud": fraud})
+    log_amount, items = rng.normal(3 + fraud), rng.integers(1, 5, size=len(fraud))
+    return pd.DataFrame({"log_amount": log_amount, "items": items, "fraud": fraud})
 
 
 with tempfile.TemporaryDirectory() as folder:
@@ -27,4 +27,5 @@ with tempfile.TemporaryDirectory() as folder:
     X.assign(fraud=y).to_parquet(target, write_index=False)
 
     for path in (source, target):
-        print(path.name, dd.read_parquet(path)["fraud"].value_counts().compute().to_dict())
+        counts = dd.read_parquet(path)["fraud"].value_counts().compute()
+        print(f"{path.name}: {counts[False]:,} good payments and {counts[True]:,} frauds")

@@ -1,27 +1,45 @@
-"""Train one model with and without sampling, on real data that ships with river.
+"""Boosted trees on raw payments with late labels, and the plain samplers around a river model.
 
-The data are UCI's Image Segmentation set (Vision Group, University of Massachusetts). The task
-is to spot the patches of cement, which are one in seven.
+The payments are made up. The patches are UCI's Image Segmentation set (Vision Group, University of
+Massachusetts), which ships with river.
 """
+
+import random
 
 from river import datasets, tree
 
-from streamsample import AutoSampler, FocusedUnderSampler, RandomUnderSampler, Thresholded
+from streamsample import AutoSampler, RandomOverSampler, RandomUnderSampler, Refitted, Thresholded
 from streamsample.evaluate import compare
 
-stream = [(x, kind == "cement") for x, kind in datasets.ImageSegments()]
+rng = random.Random(0)
 new_tree = tree.HoeffdingTreeClassifier
 
-focused = FocusedUnderSampler(new_tree(), {False: 0.5, True: 0.5}, seed=1)
-classifiers = {
-    "no sampling": new_tree(),
-    "random under-sampling": RandomUnderSampler(new_tree(), seed=1),
-    "focused under-sampling": focused,
-    "auto": AutoSampler(new_tree(), seed=1),
-}
-# Each gets the same budget: a reviewer has the time for one patch in ten.
-models = {name: Thresholded(model, alert_rate=0.1) for name, model in classifiers.items()}
-table = compare(models, stream)
 
-print(f"The focused under-sampler's mix:\n\n{focused.sampler.summary()}\n")
-print(f"Each event was predicted, then learned:\n\n{table}")
+def payment():
+    fraud = rng.random() < 0.03
+    shop = rng.randrange(5 if fraud and rng.random() < 0.6 else 100)
+    amount = rng.lognormvariate(3, 0.5 + fraud) if rng.random() < 0.8 else None
+    return {"shop": f"shop {shop}", "amount": amount, "y": fraud}
+
+
+def with_budget(rate, models):
+    return {name: Thresholded(model, alert_rate=rate) for name, model in models.items()}
+
+
+models = {
+    "river's tree": new_tree(nominal_attributes=["shop"]),
+    "Refitted": Refitted(seed=1, every=1_500),
+}
+stream = [payment() for _ in range(7_000)]
+payments = compare(with_budget(0.03, models), stream, delay=200, warm_up=2_500)
+print(f"Payments, 3% of them frauds, with labels 200 events late:\n\n{payments}\n")
+
+models = {
+    "no sampling": new_tree(),
+    "under-sampling": RandomUnderSampler(new_tree(), {False: 0.5, True: 0.5}, seed=1),
+    "over-sampling": RandomOverSampler(new_tree(), {False: 0.5, True: 0.5}, seed=1),
+    "AutoSampler": AutoSampler(new_tree(), seed=1),
+}
+stream = [(x, kind == "cement") for x, kind in datasets.ImageSegments()]
+patches = compare(with_budget(0.1, models), stream)
+print(f"Patches of photos, one in seven of them cement, with prompt labels:\n\n{patches}")

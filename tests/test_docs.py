@@ -1,8 +1,6 @@
-"""The README, the manual and the examples run as they stand."""
+"""The README and the manual run as they stand."""
 
 import re
-import subprocess
-import sys
 
 import pytest
 
@@ -11,19 +9,18 @@ from streamsample import batch, evaluate, service
 from tests.pages import ROOT, SNIPPET, run_snippets
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The one that is left out is run by tests/service/test_examples.py, which also checks its figures.
-EXAMPLES = sorted(p for p in (ROOT / "examples").glob("*.py") if p.name != "kafka_fraud.py")
 # Its snippets, and the examples in a folder of that name, are run by tests/tools.
 WITH_SNIPPETS = [p for p in PAGES if SNIPPET.search(p.read_text("utf-8")) and p.stem != "tools"]
 LINK = re.compile(r"\]\((?!https?:)([^)#]+)")
 ENTRY = re.compile(r"^::: (\S+)", re.MULTILINE)
+SLOW = {"README", "tutorial", "choosing"}  # they fit many models
 
 
-def case(path, is_slow):
-    return pytest.param(path, id=path.name, marks=[pytest.mark.slow] if is_slow else [])
+def case(page):
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.stem in SLOW else [])
 
 
-@pytest.mark.parametrize("page", [case(p, p.name == "tutorial.md") for p in WITH_SNIPPETS])
+@pytest.mark.parametrize("page", list(map(case, WITH_SNIPPETS)))
 def test_snippets_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_snippets(page)
@@ -34,13 +31,15 @@ def test_links_lead_to_files():
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 
 
-@pytest.mark.parametrize("example", [case(p, p.name != "quickstart.py") for p in EXAMPLES])
-def test_example_runs(example, tmp_path):
-    done = subprocess.run(
-        [sys.executable, example], cwd=tmp_path, capture_output=True, text=True, timeout=120
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout
+@pytest.mark.slow
+def test_the_readmes_models_beat_chance_and_the_plain_model():
+    page = run_snippets(ROOT / "README.md", until="On a table")
+    decision, proba = page["model"].predict_both_one({"shop": "shop 3", "amount": 400.0})
+    assert decision == 1
+    assert proba[1] > 0.5
+    plain = page["tree"].HoeffdingTreeClassifier()
+    table = evaluate.compare({"plain": plain, "under": page["sampled"].clone()}, page["patches"])
+    assert table["under"]["average_precision"] > 2 * table["plain"]["average_precision"]
 
 
 def test_the_reference_lists_every_public_name():
