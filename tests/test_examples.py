@@ -16,7 +16,8 @@ IN_TESTS_OF_THE_SERVICE = "kafka_fraud"
 
 
 @pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
+def in_an_empty_folder_with_no_arguments(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["example"])
     monkeypatch.chdir(tmp_path)
 
 
