@@ -132,7 +132,7 @@ class Shuffler(base.Classifier):
 
 
 def batches(method, peer, n, folder):
-    events = pairs(n)
+    events = pairs(max(n, 5_000))  # or under-sampling would give no batch
     return (
         lambda: learn(peer(), events),
         lambda: deque(streamsample.StreamSampler(method=method, seed=1).batches(events, 64), 0),

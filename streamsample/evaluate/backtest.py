@@ -126,7 +126,9 @@ class Served:
             warn(problem, UserWarning)
         if not self._learner.is_ready:
             needs = "the join need a default_label, or a shorter max_age"
-            if self._audit_rate is not None:
+            if counters.late_labels:
+                needs = "the join need a longer max_age"
+            elif self._audit_rate is not None:
                 needs = "the audit need a longer warm_up"
             warn(
                 f"{self._name} never learned two classes, so it flagged nothing ({counters}); "

@@ -112,6 +112,8 @@ class Calibrator:
         """Bring the priors up to date. Early ones are soon stale, so those come more often."""
         gap = min(1 + self.n_scored // EARLY_REFRESH, round(REFRESH_EVERY * self.least_chance))
         self.refresh_at = self.n_scored + gap
+        if self._array:
+            self._array.hand_over_spreads()
         self.priors.update(stream, trainings)
         self._apply_priors()
         n_targets = sum(training.n_targets for training in trainings if training)
@@ -162,6 +164,8 @@ class Calibrator:
         ]
 
     def __getstate__(self) -> dict[str, Any]:
+        if self._array:
+            self._array.hand_over_spreads()
         derived = ("prior", "chances", "_ratios", "_factors", "_array")
         return {name: value for name, value in vars(self).items() if name not in derived}
 

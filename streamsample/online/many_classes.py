@@ -7,6 +7,7 @@ event, with its weight w, is shown to such a class with the chance
     min(4 w p(class), 1)
 
 and then has w over that chance as its weight. That is about five classes, however many there are.
+They are no fair sample for a class's spread, so that is measured here, on all the events.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsample.core.labels import Label
-from streamsample.online.platt import STEPS_PER_ERROR, Platt, Proba
+from streamsample.online.platt import SPREAD_SAMPLE, STEPS_PER_ERROR, Platt, Proba
 
 MANY = 100  # classes. Arrays gain nothing at 40, and make 1,000 three times as quick
 
@@ -46,7 +47,10 @@ class PlattArray(Platt):
         self._training_priors = list(np.transpose([platt._training_priors for platt in platts]))
         self._matrix = np.transpose([platt.coefficients for platt in platts]).copy()
         self.coefficients = list(self._matrix)  # views of its rows
+        self._moments = np.array([platt.moments for platt in platts])
+        self._n_sampled = np.array([platt.n_sampled for platt in platts])
 
+    @np.errstate(invalid="ignore")  # an answer that is not finite gives NaN, and is not learned
     def read_all(self, probas: Sequence[Proba]) -> ArrayReading:
         answers: list[Any] = [
             proba and {self.label: _shares(self._as_array(proba) * ratios)}
@@ -61,16 +65,30 @@ class PlattArray(Platt):
 
     def learn_some(self, reading: ArrayReading, y: Label, weight: float, coin: float) -> None:
         chances = np.minimum(STEPS_PER_ERROR * weight * np.nan_to_num(reading.shares), 1.0)
-        own = self._place_of.get(y)
-        if own is not None:
-            chances[own] = 1.0
+        is_own = np.arange(len(chances)) == self._place_of.get(y, -1)
+        chances[is_own] = 1.0
+        self._sample_spreads(reading.evidence, is_common=is_own != (self._priors < 0.0))
         # Evenly spaced points on the chances, laid end to end, need only one coin.
         (shown,) = np.diff((chances.cumsum() + coin).astype(int), prepend=0).nonzero()
         for place in shown.tolist():
             *features, log_ratio = reading.evidence[:, place].tolist()
             platt = self._platts[place]
-            platt.learn((features, log_ratio), place == own, weight / float(chances[place]))
+            platt.learn((features, log_ratio), bool(is_own[place]), weight / float(chances[place]))
             self._matrix[:, place] = platt.coefficients
+
+    def hand_over_spreads(self) -> None:
+        """To the regressions, before they drift or are stored."""
+        sampled = zip(self._platts, self._moments.tolist(), self._n_sampled.tolist(), strict=True)
+        for platt, moments, n_sampled in sampled:
+            platt.moments = moments
+            platt.n_sampled = n_sampled
+
+    def _sample_spreads(self, evidence: np.ndarray, is_common: np.ndarray) -> None:
+        is_sampled = is_common & (self._n_sampled < SPREAD_SAMPLE) & ~np.isnan(evidence[-1])
+        first_features = np.where(is_sampled, evidence[1:-1:2], 0.0).T
+        self._moments[..., 0] += first_features
+        self._moments[..., 1] += first_features**2
+        self._n_sampled += is_sampled
 
     def _as_array(self, by_class: Proba) -> np.ndarray:
         return np.fromiter(map(by_class.get, self._place_of, repeat(0.0)), float)

@@ -76,6 +76,19 @@ def test_showing_an_event_to_few_classes_learns_as_much_as_showing_it_to_all(mon
     assert abs(to_few - to_all) < 0.1 * (log_loss() - to_all)
 
 
+@pytest.mark.slow
+def test_each_of_many_classes_measures_its_spread_on_all_the_events(monkeypatch):
+    def spreads():
+        model = AutoSampler(TooSure(), seed=1)
+        replayed(model, events(400))
+        by_class = pickle.loads(pickle.dumps(model))._calibrator.by_class
+        return np.array([[platt.n_sampled, *platt.spreads[:1]][-1] for platt in by_class.values()])
+
+    by_arrays = spreads()
+    monkeypatch.setattr(calibrator, "MANY", math.inf)
+    assert by_arrays == pytest.approx(spreads())
+
+
 def test_an_event_is_shown_to_its_own_class_and_to_a_few_others(trained, monkeypatch):
     model, shown = pickle.loads(trained), []
     monkeypatch.setattr(
@@ -96,9 +109,11 @@ def test_a_pickle_with_many_classes_resumes_identically(trained):
     assert replayed(pickle.loads(pickle.dumps(model)), later[25:]) == replayed(model, later[25:])
 
 
-def test_one_answer_of_nan_spoils_none_of_many_classes(trained):
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("p", [math.nan, math.inf])
+def test_an_answer_that_is_not_finite_spoils_none_of_many_classes(trained, p):
     model = pickle.loads(trained)
-    replayed(model, [({"hint": 3, "p": math.nan}, y) for y in (3, 50, 100)])
+    replayed(model, [({"hint": 3, "p": p}, y) for y in (3, 50, 100)])
     assert sum(model.predict_proba_one({"hint": 3}).values()) == pytest.approx(1)
 
 
