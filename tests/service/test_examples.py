@@ -65,6 +65,7 @@ def test_two_workers_pick_up_what_one_learner_has_learned_from_both(broker, chec
         "LABELS": broker.topic(),
         "CHECKPOINT": str(checkpoint),
     }
+    later = range(500, 2_500)
     with fastapi_workers.serving(settings) as (learner, clients):
 
         def workers():
@@ -74,15 +75,15 @@ def test_two_workers_pick_up_what_one_learner_has_learned_from_both(broker, chec
         cold = fastapi_workers.send_traffic(clients, range(500))
         assert not cold[0][0]["ready"]
         wait_until(lambda: all(worker["learned"] >= 450 for worker in workers()))
-        warm = fastapi_workers.send_traffic(clients, range(500, 1_000))
+        warm = fastapi_workers.send_traffic(clients, later)
         for body in (b"NaN", b'{"amount": "text"}', b'{"amount": 1, "y": 2}', b"\xff"):
             for path in ("/predict/x", "/label/x"):
                 assert clients[0].post(path, content=body).status_code == 422
-        wait_until(lambda: learner.counters.learned == 1_000)
+        wait_until(lambda: learner.counters.learned == later.stop)
     assert (learner.counters.rejected, learner.counters.repeated) == (0, 0)
     alerts = [y for score, y in warm if score["decision"]]
-    assert len(alerts) / len(warm) == pytest.approx(fastapi_workers.ALERT_RATE, rel=0.4)
+    assert len(alerts) / len(warm) == pytest.approx(fastapi_workers.ALERT_RATE, rel=0.1)
     # The number of alerts depends on timing, and so does the precision that can be had with them.
-    ranked = sorted((x["amount"], y) for _, x, y in fastapi_workers.payments(range(500, 1_000)))
+    ranked = sorted((x["amount"], y) for _, x, y in fastapi_workers.payments(later))
     assert sum(alerts) >= 0.9 * sum(y for _, y in ranked[-len(alerts) :])
     assert 1 / 1.5 < mean_probability(score for score, _ in warm) / fmean(y for _, y in warm) < 1.5

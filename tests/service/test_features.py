@@ -3,6 +3,7 @@ import math
 import random
 from contextlib import suppress
 from decimal import Decimal
+from functools import cache
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from river import compose, feature_extraction, linear_model, naive_bayes, prepro
 
 from streamsample.service import BadEvent, SharedModel, load, replace_model, run
 from tests.service.formats import state_in
-from tests.service.helpers import Recorder, fraud_model, logistic, payments, predictions
+from tests.service.helpers import Recorder, as_lines, fraud_model, logistic, payments, predictions
 
 GOOD = payments(300, rare=0.2)
 
@@ -94,6 +95,28 @@ def amounts(n, seed=0):
     return [{"a": 50 + 15 * event["a"], "y": event["y"]} for event in payments(n, seed=seed)]
 
 
+@cache
+def clean_probabilities(n):
+    return at_low_and_high_amounts(run(fraud_model(), amounts(n)).model)
+
+
+def at_low_and_high_amounts(model):
+    return [model.predict_proba_one({"a": a})[1] for a in (30, 90)]
+
+
+@pytest.mark.parametrize("wild", [1e9, -1e30])
+@pytest.mark.parametrize("form", ["list", "iterator", "file"])
+def test_a_wild_first_value_does_not_ruin_the_model_from_any_source(form, wild, file):
+    events = amounts(2_000)
+    events[0]["a"] = wild
+    file.write_bytes(as_lines(events))
+    result = run(fraud_model(), {"list": events, "iterator": iter(events), "file": file}[form])
+    assert (result.learned, result.counters.clipped) == (2_000, 1)
+    low, high = clean_probabilities(2_000)
+    assert high - low > 0.5  # a flattened scaler gives both the same
+    assert at_low_and_high_amounts(result.model) == pytest.approx([low, high], abs=0.02)
+
+
 WILD_PLACES = [[0], [3], range(11), range(500, 511), range(500, 20_000, 66)]
 
 
@@ -107,10 +130,8 @@ def test_a_wild_value_is_scored_but_does_not_ruin_the_model(places, wild, caplog
     result = run(fraud_model(), iter(events), scores=scores.append)
     assert (len(scores), result.learned, result.counters.clipped) == (20_000, 20_000, len(places))
     assert caplog.text.count("an outlier") == 1
-    clean = run(fraud_model(), amounts(20_000)).model
-    for probe in ({"a": 30}, {"a": 90}):
-        expected = clean.predict_proba_one(probe)
-        assert result.model.predict_proba_one(probe) == pytest.approx(expected, abs=0.1)
+    expected = clean_probabilities(20_000)
+    assert at_low_and_high_amounts(result.model) == pytest.approx(expected, abs=0.1)
 
 
 VALUES = {
@@ -125,6 +146,7 @@ VALUES = {
 }
 
 
+@pytest.mark.slow_except("lognormal", "to cents", "mostly zero")
 @pytest.mark.parametrize("name", VALUES)
 def test_heavy_tails_and_real_shifts_get_through(name):
     rng = random.Random(0)

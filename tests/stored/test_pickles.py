@@ -6,11 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from sklearn.naive_bayes import GaussianNB
 
 from streamsample import batch
+from tests.drifts import regret
 from tests.stored.make import PROBES, events, facts, two_class_models
 from tests.streams import train
 
@@ -36,6 +38,7 @@ def test_the_parameters_are_those_of_a_model_built_today(stored, name):
     assert repr(stored["models"][name]) == repr(two_class_models()[name])
 
 
+@pytest.mark.slow_except("under", "over")
 @each_model
 def test_a_stored_model_goes_on_as_one_that_was_never_stored(stored, name):
     """The signal moves to the other feature, so a model that stood still is far off."""
@@ -52,10 +55,16 @@ def test_a_stored_model_goes_on_as_one_that_was_never_stored(stored, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "shares"), [("auto", (0.6, 0.25, 0.15)), ("one class", (9, 1))])
-def test_a_young_calibration_goes_on_to_the_true_rate(stored, name, shares):
+def test_a_young_calibration_goes_on_to_the_true_probabilities(stored, name, shares):
     model = train(stored["models"][name], events(1, 6_000, shares))
-    mean = sum(model.predict_proba_one(x)[1] for x, _ in events(2, 1_000, shares)) / 1_000
-    assert mean == pytest.approx(shares[1] / sum(shares), rel=0.25)
+    probes, classes = [x for x, _ in events(2, 1_000, shares)], np.arange(len(shares))
+    probas = np.array([[p[y] for y in classes] for p in map(model.predict_proba_one, probes)])
+    truth = shares * np.exp(-(np.subtract.outer([x["a"] for x in probes], 2 * classes) ** 2) / 2)
+    truth /= truth.sum(axis=1, keepdims=True)
+    prior = np.divide(shares, sum(shares))
+    assert probas.mean(axis=0) == pytest.approx(prior, rel=0.1)
+    # The models as they were stored have 1.06 and 2.6, so one that stood still fails too.
+    assert regret(probas, truth) < 1.04 < 1.5 < regret(np.tile(prior, (1_000, 1)), truth)
 
 
 def test_what_was_fitted_on_a_table_answers_as_it_did(stored):
