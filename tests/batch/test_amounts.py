@@ -14,6 +14,8 @@ from streamsample.batch import (
 )
 from tests.batch.tables import COMBINED, EXACT, counts_of, make_table, seeded
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 PEERS = {
     RandomUnderSampler: imblearn.under_sampling.RandomUnderSampler,
     RandomOverSampler: imblearn.over_sampling.RandomOverSampler,
@@ -83,6 +85,7 @@ def test_sorted_input_gives_the_same_counts(sampler):
     assert counts_of(resample(X, np.sort(y))[1]) == counts_of(resample(X, y)[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", PEERS)
 @given(counts=st.lists(st.integers(6, 40), min_size=2, max_size=4), data=st.data())
 def test_counts_match_imbalanced_learn(sampler, counts, data):

@@ -57,6 +57,7 @@ class Spy(ClassifierMixin, BaseEstimator):
         return self.model_.predict(X)
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         Resampled(None, LogisticRegression(tol=1e-10)),
@@ -71,6 +72,7 @@ def test_the_classifiers_pass_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow_except("RandomUnderSampler", "SMOTEENN", "TomekLinks")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_any_sampler_serves_and_is_left_as_it_was(sampler, kind):
@@ -175,6 +177,7 @@ def test_with_metadata_routing_the_default_members_get_the_weights(kind):
     assert (routed == weighted).all() and (routed != unweighted).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [None, KNeighborsClassifier()])
 def test_bagging_gives_the_same_model_with_one_job_or_two(estimator):
     one, two = (build(ResampledBagging, SMOTE(), estimator, n_jobs=n).fit(X, y) for n in (1, 2))
@@ -201,6 +204,7 @@ def test_boosting_starts_at_the_resampled_mix_and_scales_given_weights(sampler):
         assert ((member.weights_ > 0) == (member.X_[:, 2] > 0))[real].all()
 
 
+@pytest.mark.slow
 def test_boosting_stays_finite_over_many_rounds():
     X, y = make_table(100, 10, gap=4)
     model = build(ResampledBoosting, RandomUnderSampler(), n_estimators=300, learning_rate=3)
@@ -208,6 +212,7 @@ def test_boosting_stays_finite_over_many_rounds():
     assert model.score(X, y) > 0.9
 
 
+@pytest.mark.slow_except("Boosting")
 @pytest.mark.parametrize("kind", KINDS)
 def test_decisions_hold_for_the_resampled_mix_and_one_call_gives_the_real_one(kind):
     X, y = make_table(1_800, 200, seed=2)
@@ -218,6 +223,7 @@ def test_decisions_hold_for_the_resampled_mix_and_one_call_gives_the_real_one(ki
     assert real.mean() == pytest.approx(0.1, rel=0.15)
 
 
+@pytest.mark.slow_except("SMOTE-ResampledBagging", "RandomUnderSampler-ResampledBoosting")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("sampler", [RandomUnderSampler, SMOTE])
 @pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, csr_array, np.ndarray.tolist])

@@ -14,7 +14,10 @@ from scipy import sparse
 from streamsample.batch import SMOTE, RandomOverSampler, RandomUnderSampler
 from tests.batch.tables import RANDOM, SAMPLERS, make_table, seeded
 
-pytestmark = pytest.mark.filterwarnings("ignore::streamsample.batch.ResamplingWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::streamsample.batch.ResamplingWarning"),
+    pytest.mark.usefixtures("two_threads"),
+]
 
 MAIN = [*RANDOM, SMOTE]
 X, Y = make_table(90, 30)
@@ -106,6 +109,7 @@ def assert_from_parents(before, after, sampler, blended):
             assert bool(fresh) == (name in blended), name
 
 
+@pytest.mark.slow_except("Random", "SMOTETomek")
 @pytest.mark.parametrize("sampler", SAMPLERS)
 @pytest.mark.parametrize("form", FORMS)
 def test_every_container_gives_the_rows_that_numpy_does(sampler, form):
@@ -126,6 +130,7 @@ def test_every_container_comes_back_whole_when_nothing_is_to_do(sampler, form):
     assert np.array_equal(as_array(X_new), X)
 
 
+@pytest.mark.slow_except("Random", "SMOTETomek")
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_pandas_keeps_every_dtype(sampler):
     frame, fitted = pandas_frame(), seeded(sampler)
@@ -143,6 +148,7 @@ def test_pandas_keeps_every_dtype(sampler):
     assert_from_parents(before, after, fitted, blended=set(frame) - copied)
 
 
+@pytest.mark.slow_except("Random", "SMOTETomek")
 @pytest.mark.parametrize("sampler", SAMPLERS)
 @pytest.mark.parametrize("library", ["arrow", "polars"])
 def test_arrow_and_polars_keep_their_schema(sampler, library):
@@ -197,6 +203,7 @@ def test_sparse_rows_with_different_entries_blend_as_dense_ones(dtype):
     assert np.array_equal(X_new.toarray(), SMOTE(random_state=0).fit_resample(dense, Y)[0])
 
 
+@pytest.mark.slow_except("mixed")
 @pytest.mark.parametrize("sampler", MAIN)
 @pytest.mark.parametrize("form", ["pandas", "columns", "mixed", "polars", "arrow", "csr"])
 def test_tables_large_enough_for_threads_give_the_rows_that_numpy_does(sampler, form):
@@ -224,6 +231,7 @@ def test_odd_column_labels_survive(sampler):
         pd.testing.assert_series_equal(sampler().fit_resample(frame, Y)[0].dtypes, frame.dtypes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", MAIN)
 @pytest.mark.parametrize("convert", [np.array, pd.DataFrame])
 def test_peak_memory_is_little_more_than_the_output(sampler, convert):

@@ -7,7 +7,6 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from sklearn.base import clone
@@ -53,6 +52,7 @@ SORTED = table([0] * 180 + [1] * 20)
 ENDS = [0, 30, 60, 60, 90, 120, 150, 185]
 
 
+@pytest.mark.slow_except("RandomUnderSampler")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.filterwarnings("ignore::streamsample.batch.ResamplingWarning")
 @settings(max_examples=12)
@@ -116,6 +116,7 @@ def test_equal_partitions_draw_different_rows():
     assert first != second
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [RandomOverSampler, SMOTE])
 def test_a_rare_partition_is_spread_out_and_even_holds_across_partitions(kind):
     result = resampled(kind(even=True, multiplier=8.4, random_state=0), cut(SORTED, ENDS))
@@ -187,6 +188,7 @@ def test_one_pass_counts_and_one_more_gives_x_and_y(kind):
     assert set(Counter(reads).values()) == {2}
 
 
+@pytest.mark.slow_except("as read")
 @pytest.mark.parametrize(
     "prepare",
     [
@@ -206,6 +208,7 @@ def test_rows_from_parquet_stay_whole_after_a_filter_a_shuffle_or_a_sort(prepare
     assert (result.to_numpy() == SORTED.iloc[result["id"]].to_numpy()).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "move",
     [
@@ -252,6 +255,8 @@ def test_counting_reads_only_the_labels():
 
 @pytest.mark.slow
 def test_the_seed_decides_the_result_and_the_scheduler_does_not():
+    from distributed import Client, LocalCluster  # slow to import
+
     def results(seed):
         return dask.compute(
             *(resampled(kind(random_state=seed), cut(SORTED, ENDS)) for kind in KINDS)
@@ -267,6 +272,7 @@ def test_the_seed_decides_the_result_and_the_scheduler_does_not():
         assert all(map(pd.DataFrame.equals, results(0), expected, strict=True))
 
 
+@pytest.mark.slow_except("RandomUnderSampler")
 @pytest.mark.parametrize("kind", KINDS)
 def test_without_a_seed_a_lazy_result_still_computes_the_same_each_time(kind):
     sampler = kind()

@@ -9,6 +9,8 @@ from streamsample.batch import EvolutionaryUnderSampler, RandomUnderSampler
 from streamsample.batch.evolution import Fitness
 from tests.batch.tables import counts_of, make_table
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 
 def leave_one_out(X, y, kept):
     """The geometric mean of the recalls, by brute force."""
@@ -30,6 +32,7 @@ def test_the_fitness_is_that_of_the_nearest_neighbour_rule(seed, counts):
     assert found == pytest.approx([leave_one_out(X, y, rows) for rows in kept])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("counts", [(300, 30), (200, 90, 25)])
 def test_evolution_beats_as_many_random_choices_as_it_could_have_scored(counts):
     X, y = make_table(*counts)

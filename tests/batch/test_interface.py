@@ -32,6 +32,7 @@ MAIN = [*RANDOM, SMOTE]
 X, Y = make_table(160, 40)
 
 
+@pytest.mark.slow_except("RandomUnderSampler", "RandomOverSampler", "TomekLinks")
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_the_samplers_pass_imbalanced_learns_estimator_checks(sampler):
     checks = list(estimator_checks_generator(seeded(sampler)))
@@ -46,6 +47,7 @@ def test_imbalanced_learn_is_not_imported():
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+@pytest.mark.slow_except("SMOTE")
 @pytest.mark.parametrize("routing", [False, True])
 @pytest.mark.parametrize("sampler", MAIN)
 def test_a_grid_search_tunes_a_sampler_in_imbalanced_learns_pipeline(sampler, routing):

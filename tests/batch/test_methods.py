@@ -13,6 +13,8 @@ from streamsample import batch
 from streamsample.batch import ResamplingWarning
 from tests.batch.tables import CLEANERS, counts_of, make_table, seeded
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 tables = st.builds(
     lambda counts, **shape: make_table(*counts, **shape),
     st.lists(st.integers(8, 120), min_size=2, max_size=4, unique=True),

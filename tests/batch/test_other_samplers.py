@@ -41,6 +41,7 @@ class Weighed(GaussianNB):
         return super().fit(X, y, sample_weight)
 
 
+@pytest.mark.slow_except("resampled")
 @each_kind
 @pytest.mark.parametrize(
     "sampler",

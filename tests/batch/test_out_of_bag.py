@@ -93,6 +93,7 @@ def test_oob_score_refuses_a_class_of_one_row():
         forest(RandomUnderSampler()).fit(*make_table(50, 1))
 
 
+@pytest.mark.slow
 def test_rows_that_scikit_learns_bagging_holds_out_have_no_synthetic_children():
     X, y = make_table(720, 80, features=10, gap=0)
     member = Resampled(SMOTE(), DecisionTreeClassifier())

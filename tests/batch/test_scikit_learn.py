@@ -61,6 +61,7 @@ def test_after_over_sampling_only_validation_rows_of_ones_own_stop_a_booster():
     assert model.fit(X, y, X_val=X_val, y_val=y_val).estimator_.n_iter_ < 60
 
 
+@pytest.mark.slow_except("False")
 @each_kind
 @pytest.mark.parametrize("in_pipeline", [False, True])
 def test_weights_reach_the_estimator_by_position_and_through_a_calibration(kind, in_pipeline):
@@ -101,6 +102,7 @@ def test_columns_in_another_order_are_refused_even_if_the_estimator_would_take_t
             model.predict(FRAME.iloc[:, ::-1])
 
 
+@pytest.mark.slow_except("resampled", "bagging")
 @each_kind
 def test_a_pipeline_that_picks_its_columns_by_name_takes_them_in_any_order(kind):
     picking = make_pipeline(make_column_transformer(("passthrough", ["x0", "x1"])), GaussianNB())
@@ -131,6 +133,7 @@ def test_a_subclass_of_a_tree_with_the_usual_fit_is_a_member(kind):
     assert kind(RandomUnderSampler(), Tree(), random_state=0).fit(X, y).predict(X)[y == 1].all()
 
 
+@pytest.mark.slow_except("resampled")
 @pytest.mark.parametrize("kind", [resampled, search])
 @pytest.mark.parametrize(
     "estimator", [LogisticRegression(), DecisionTreeClassifier(random_state=0)]

@@ -14,6 +14,8 @@ from streamsample.batch import table as table_module
 from streamsample.batch.table import Table
 from tests.batch.tables import make_table
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 
 def children_of(column, count=2000, **parameters):
     """New values from a class whose rows hold `column`, beside a large class that repeats them."""

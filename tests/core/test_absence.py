@@ -1,5 +1,7 @@
 """Classes that vanish, come late or never come."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,7 @@ pytestmark = pytest.mark.parametrize("batch", [None, 10**6])
 THREE = {0: 1, 1: 1, 2: 1}
 
 
+@pytest.mark.slow_except("shares0-desired0")
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("desired", [THREE, None])
 @pytest.mark.parametrize("shares", [[0.8, 0.2], [0.5, 0.5]])
@@ -43,6 +46,7 @@ def test_a_very_rare_class_is_not_taken_for_absent(batch):
     assert distance(labels, draws(StreamSampler(THREE, seed=0), labels, batch)) < 0.03
 
 
+@pytest.mark.slow_except("1000000")
 @pytest.mark.parametrize("desired", [EVEN, None])
 def test_one_class_alone_only_trickles(desired, batch):
     uses = draws(StreamSampler(desired, seed=0), np.zeros(300_000, int), batch)
@@ -80,14 +84,21 @@ def test_a_class_that_comes_late_or_returns_after_a_new_target_gets_its_share(ba
         assert distance(labels, draws(sampler, labels, batch)) < 0.03
 
 
+@cache
+def kept_without_typos(method, batch):
+    labels = binary(0, (0.05, 300_000))
+    return np.bincount(labels, draws(StreamSampler(method=method, seed=0), labels, batch))
+
+
+@pytest.mark.slow_except("5-100-under")
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("n_typos", "apart"), [(2, 20_000), (5, 100), (14, 20_000), (50, 5_000)])
 def test_a_few_typos_change_little(n_typos, apart, method, batch):
-    clean = binary(0, (0.05, 300_000))
-    labels = clean.copy()
+    labels = binary(0, (0.05, 300_000))
     labels[20_000 + apart * np.arange(n_typos)] = 2
-    usual, uses = (draws(StreamSampler(method=method, seed=0), y, batch) for y in (clean, labels))
-    assert np.bincount(labels, uses)[:2] == pytest.approx(np.bincount(clean, usual), rel=0.01)
+    uses = draws(StreamSampler(method=method, seed=0), labels, batch)
+    usual = kept_without_typos(method, batch)
+    assert np.bincount(labels, uses)[:2] == pytest.approx(usual, rel=0.01)
     assert uses[labels == 2].tolist() == [1] * n_typos
 
 

@@ -28,6 +28,7 @@ def ids(batches, label):
     return [i for i, y in chain.from_iterable(batches) if y == label]
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from(METHODS),
     st.integers(1, 70),
@@ -47,6 +48,7 @@ def test_each_batch_is_within_a_row_of_the_mix(method, size, weights, seed):
     assert sampler.seen.total() == len(labels)
 
 
+@pytest.mark.slow_except("under")
 @each_method
 def test_a_share_of_under_a_row_is_met_on_average(method):
     batches, _ = cut(binary(0, (0.02, 40_000)), 8, {0: 19, 1: 1}, method=method)
@@ -61,6 +63,7 @@ def test_under_sampling_uses_each_rare_event_and_none_twice(phases):
     assert max(Counter(chain.from_iterable(batches)).values()) == 1
 
 
+@pytest.mark.slow
 def test_the_common_events_are_a_fair_sample_though_few_can_wait():
     labels = np.tile(np.append(np.zeros(5_000, int), np.ones(16, int)), 40)
     batches, _ = cut(labels, 32, buffer_size=50)
@@ -116,6 +119,7 @@ def test_a_class_that_has_gone_does_not_stop_the_batches():
     assert max(ids(batches, 1)) > 31_000
 
 
+@pytest.mark.slow_except("under")
 @each_method
 def test_an_endless_stream_is_read_lazily_in_bounded_memory(method):
     class Event:

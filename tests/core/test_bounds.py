@@ -47,6 +47,7 @@ def test_in_any_order_no_class_is_repeated_far_beyond_its_quota(runs, shares, se
     assert leads[uses > 1].max(initial=0) <= 7
 
 
+@pytest.mark.slow_except("hybrid")
 @pytest.mark.parametrize("method", METHODS)
 @given(three_shares, st.floats(2, 50), st.floats(0, 1), seeds)
 def test_on_a_steady_stream_every_class_stays_near_its_quota(method, shares, spread, third, seed):

@@ -52,6 +52,7 @@ STREAMS = {
 }
 
 
+@pytest.mark.slow_except("alternating", "three classes", "common to 10%")
 @pytest.mark.parametrize("batch", [None, 700, 10**6])
 @pytest.mark.parametrize("name", STREAMS)
 def test_the_mix_is_met(name, batch, method):
@@ -80,6 +81,7 @@ def test_counters_and_bounds_match_the_decisions(batch, method):
         assert uses.mean() == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.slow_except("1000000")
 @pytest.mark.parametrize("batch", [None, 10**6])
 def test_a_multiplier_divides_each_imbalance_ratio_and_stops_at_balance(batch, method):
     labels = of([0.8, 0.19, 0.01], 100_000)(0)
@@ -107,6 +109,7 @@ def test_a_class_with_share_zero_is_never_used(batch, method):
     assert distance(labels, uses, {0: 1, 1: 1, 2: 0}) < 0.02
 
 
+@pytest.mark.slow_except("under")
 def test_feedback_repays_what_counts_that_never_forget_leave_owing(method):
     labels = binary(0, *[(share, 2_000) for share in np.linspace(0.05, 0.065, 60)])
     with_, without = (
@@ -134,6 +137,7 @@ def test_the_counts_forget_an_old_mix(method):
     assert sampler.recent[1] == pytest.approx(0.05, rel=0.2)
 
 
+@pytest.mark.slow_except("hybrid")
 @pytest.mark.filterwarnings("ignore::streamsample.MixWarning")  # the first flip does miss the mix
 def test_the_debts_of_one_flip_do_not_skew_the_next(method):
     labels = binary(0, *[(0.05, 30_000), (0.95, 30_000)] * 3)

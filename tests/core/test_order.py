@@ -13,6 +13,7 @@ SORTED = {
 }
 
 
+@pytest.mark.slow_except("3000-1000")
 @pytest.mark.parametrize("batch", [None, 100, 10**6])
 @pytest.mark.parametrize("desired", [EVEN, None])
 @pytest.mark.parametrize(("gap", "burst"), [(50_000, 500), (20_000, 1_000), (3_000, 1_000)])
@@ -34,6 +35,7 @@ def test_a_sorted_batch_comes_out_as_a_shuffled_one(order, method):
     assert by_tenth == pytest.approx(each / 10, rel=0.2)
 
 
+@pytest.mark.slow_except("common first")
 @pytest.mark.parametrize("order", SORTED)
 def test_a_sorted_stream_gets_one_warning_whose_advice_works(order):
     labels = SORTED[order]
@@ -44,6 +46,7 @@ def test_a_sorted_stream_gets_one_warning_whose_advice_works(order):
     assert np.bincount(labels, uses) == pytest.approx(3_000, abs=20)
 
 
+@pytest.mark.slow_except("2-1-1000000")
 @pytest.mark.parametrize("batch", [None, 10**6])
 @pytest.mark.parametrize("rate", [1, 0.1])
 @pytest.mark.parametrize("exponent", [1.3, 2])
@@ -77,6 +80,7 @@ def test_a_known_mix_balances_three_sorted_classes(method):
     assert distance(labels, draws(sampler, labels)) < 0.01
 
 
+@pytest.mark.slow_except("50000-0.05-1000-None")
 @pytest.mark.parametrize("desired", [{0: 1, 1: 1, 2: 1}, None])
 @pytest.mark.parametrize(("gap", "share", "burst"), [(50_000, 0.05, 1_000), (100_000, 0.01, 500)])
 def test_the_bursts_of_a_third_class_are_kept(gap, share, burst, desired):

@@ -46,6 +46,7 @@ def assert_unbiased(estimates, truth):
     assert np.all(np.abs(np.mean(estimates, axis=0) - truth) <= 5 * error + 0.003 * truth.sum())
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(
     phases, st.integers(8, 60), batches, st.sampled_from([None, 150]), st.sampled_from([None, 3])
@@ -59,6 +60,7 @@ def test_the_weights_are_unbiased(phases, size, batch, half_life, multiplier):
     assert_unbiased([sums(*sample, n) for sample in samples], sums(range(n), labels, faded, n))
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(phases, st.integers(8, 60), st.integers(2, 5), st.sampled_from([None, 150]))
 def test_a_merge_stands_for_all_parts_even_if_they_have_one_seed(phases, size, n_parts, half_life):

@@ -20,6 +20,7 @@ from streamsample import ShortfallWarning, StreamSampler
 from tests.streams import EVEN, METHODS, binary, distance, draws
 
 
+@pytest.mark.slow_except("1000000")
 @pytest.mark.parametrize("batch", [None, 10**6])
 def test_kept_events_are_a_fair_sample(batch):
     labels = (np.arange(400_000) % 100 == 0).astype(int)

@@ -109,6 +109,7 @@ def test_no_label_is_learned_before_it_came(timing):
     assert [x["n"] for x, _ in model.examples] == list(range(16))
 
 
+@pytest.mark.slow
 def test_an_event_without_a_label_or_a_default_counts_only_as_flagged_or_not():
     rows = [{**x, "y": y if i % 3 else None} for i, (x, y) in enumerate(blobs(0, 3_000))]
     model = ss.Thresholded(LR(), alert_rate=0.1, horizon=1)
@@ -133,6 +134,7 @@ def test_played_directly_a_thresholded_model_is_judged_by_its_own_decisions():
     assert compare({"m": model}, blobs(0, 2_000))["m"]["flagged"] == pytest.approx(0.2, rel=0.05)
 
 
+@pytest.mark.slow_except("names0")
 @pytest.mark.parametrize(("names", "options"), [((-1, 1), {}), (("0", "1"), {"join": Join()})])
 def test_a_binary_models_answers_are_matched_to_the_streams_labels(names, options):
     events = blobs(0, 1_000)

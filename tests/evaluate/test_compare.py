@@ -18,6 +18,7 @@ from tests.streams import EVEN, Recorder, blobs
 LR = linear_model.LogisticRegression
 
 
+@pytest.mark.slow_except("shares0")
 @pytest.mark.parametrize("shares", [(0.9, 0.1), (0.7, 0.2, 0.1)])
 def test_scores_are_scikit_learns_on_the_same_predictions(shares):
     events, warm_up = blobs(0, 1_500, shares), blobs(1, 100, shares)
@@ -70,6 +71,7 @@ def test_updates_are_those_that_reach_the_inner_models():
     assert models["river"].classifier is inner["river"]
 
 
+@pytest.mark.slow_except("60")
 @pytest.mark.parametrize("n_events", [60, 1_000, 1_234])
 def test_names_stay_text_in_tables_and_plots(n_events):
     name = "_<b>$\\nonsense$"
@@ -107,6 +109,7 @@ def test_bad_input_is_named(models, stream, options, message):
         compare(models, stream, **options)
 
 
+@pytest.mark.slow_except("None")
 @pytest.mark.parametrize("join", [None, Join(10)])
 @pytest.mark.parametrize("place", [0, 300])
 def test_an_odd_cell_is_named_its_column_stays_numeric_and_an_empty_row_is_skipped(place, join):

@@ -9,6 +9,8 @@ from streamsample.neighbors.points import Points
 from streamsample.neighbors.search import nearest, neighbours, tree_is_faster
 from streamsample.neighbors.summed import SummedDistances
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 HARD = {
     "plain": lambda X, rng: X,
     "single precision": lambda X, rng: X.astype(np.float32),
@@ -36,6 +38,7 @@ def assert_nearest(references, queries, found, own=None):
     np.testing.assert_allclose(ours, np.sort(distances)[:, : found.shape[1]], rtol=1e-13)
 
 
+@pytest.mark.slow_except("30-4", "701-20", "4200-130-plain")
 @pytest.mark.parametrize("case", HARD)
 @pytest.mark.parametrize(("size", "width"), [(30, 4), (701, 20), (2500, 2), (4200, 130)])
 def test_neighbours_are_exact(case, size, width):

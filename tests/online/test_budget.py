@@ -28,6 +28,7 @@ def days_and_nights(n_days=20):
     return np.random.default_rng(0).beta(np.where(is_night, 1.0, 0.1), 4)
 
 
+@pytest.mark.slow
 def test_a_wave_gets_the_alerts_that_quiet_times_have_saved():
     p = days_and_nights()
     long, tight = (decided(AlertRate(0.03, horizon), p) for horizon in (None, 1))
@@ -44,6 +45,7 @@ def test_one_wave_may_spend_a_good_part_of_the_horizons_alerts(horizon):
     assert 0.3 < wave.sum() / (0.03 * horizon) < 1
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.floats(0.01, 0.99), min_size=2, max_size=5),
     st.sampled_from([0.05, 0.3]),

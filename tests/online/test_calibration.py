@@ -91,6 +91,7 @@ def test_probabilities_stay_calibrated_while_the_concept_drifts(drift, name):
     assert_each_bin_comes_true(probas, truth)
 
 
+@pytest.mark.slow_except("Calibrated")
 @pytest.mark.parametrize("wrap", [ss.AutoSampler, ss.Calibrated, ss.RandomUnderSampler])
 def test_weights_count_in_the_probabilities(wrap):
     """Only every tenth common event is learned, with the weight of ten."""
@@ -131,6 +132,7 @@ def test_a_class_that_has_not_come_is_improbable(name):
     assert 0 < model.predict_proba_one({"a": 1.0})[1] < 0.001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [ss.Calibrated, ss.AutoSampler])
 def test_behind_a_relay_the_probabilities_are_for_the_stream_before_it(wrap):
     predicted = []
@@ -185,6 +187,7 @@ def test_auto_trusts_the_candidates_that_predict_well():
     assert np.mean(of_the_best) > 0.85
 
 
+@pytest.mark.slow
 def test_auto_shifts_its_probabilities_to_a_desired_mix():
     events = blobs(0, 5_000)
     real, shifted = (train(ss.AutoSampler(LR(), 1, desired_dist=d), events) for d in (None, EVEN))
@@ -197,6 +200,7 @@ def test_auto_shifts_its_probabilities_to_a_desired_mix():
     assert real.predict_proba_one(midway) == pytest.approx(shifted.predict_proba_one(midway))
 
 
+@pytest.mark.slow
 def test_a_stray_label_does_not_stop_the_scoring():
     labels = [2, *binary(0, (0.05, 30_000)).tolist()]
     model = train(
@@ -205,6 +209,7 @@ def test_a_stray_label_does_not_stop_the_scoring():
     assert model.model.classifier.predictions > 0.2 * len(labels)
 
 
+@pytest.mark.slow
 def test_a_sampler_inside_an_ensemble_is_calibrated_from_the_outside():
     bagged = ensemble.BaggingClassifier(ss.RandomUnderSampler(LR(), seed=1), 2, seed=1)
     labels, probas = prequential(ss.Calibrated(bagged), blobs(0, 8_000))
@@ -228,6 +233,7 @@ def test_the_mean_prediction_is_steady_on_a_steady_stream(name):
     assert np.log(means).std() < 0.14
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mixes", [(EVEN, {0: 9, 1: 1}), ({0: 9, 1: 1}, EVEN)])
 def test_the_probabilities_hold_while_the_model_follows_a_new_mix(mixes):
     """Against a twin whose mix stays, since both follow the chance swings of the stream."""
@@ -242,6 +248,7 @@ def test_the_probabilities_hold_while_the_model_follows_a_new_mix(mixes):
     assert means == pytest.approx(usual, rel=1 / 3)
 
 
+@pytest.mark.slow
 def test_the_mean_keeps_up_with_a_young_model():
     probes, errors = blobs(9, 2_000, (0.98, 0.02)), []
     for seed in range(6):
@@ -279,6 +286,7 @@ WRAPPINGS = {
 }
 
 
+@pytest.mark.slow_except("bare", "hybrid")
 @pytest.mark.parametrize("name", WRAPPINGS)
 def test_the_balanced_decision_is_the_real_probability_moved_to_the_desired_mix(name):
     events = blobs(0, 6_000)
@@ -289,6 +297,7 @@ def test_the_balanced_decision_is_the_real_probability_moved_to_the_desired_mix(
         assert decision == max(proba, key=lambda y: proba[y] * desired[y] / prior[y])
 
 
+@pytest.mark.slow
 def test_a_stray_label_is_never_the_balanced_decision():
     events = [(x, 2 if i in (100, 900) else y) for i, (x, y) in enumerate(blobs(0, 3_000))]
     model = train(ss.Calibrated(naive_bayes.GaussianNB(), seed=1), events)

@@ -34,6 +34,7 @@ def test_true_probabilities_come_through_nearly_unchanged():
     assert drifts.regret(calibrated(truth[:, 1], events), truth) < 1.01
 
 
+@pytest.mark.slow
 def test_a_model_that_claims_certainty_is_still_of_use():
     """As a tree does, for a tenth of the events, and on the side that is likelier."""
     events, truth = drifts.stream(0, np.full(20_000, 0.05))
@@ -42,6 +43,7 @@ def test_a_model_that_claims_certainty_is_still_of_use():
     assert drifts.regret(calibrated(answers, events), truth) < 1.17  # 1.14; 1.20 with no knee
 
 
+@pytest.mark.slow
 def test_a_model_whose_sign_alone_is_right_is_believed_for_that():
     events, truth = drifts.stream(0, np.full(20_000, 0.05))
     side = truth[:, 1] > 0.05
@@ -51,6 +53,7 @@ def test_a_model_whose_sign_alone_is_right_is_believed_for_that():
     assert drifts.regret(calibrated(answers, events), truth) < 1.02 * drifts.regret(best, truth)
 
 
+@pytest.mark.slow
 def test_a_model_that_the_concept_has_left_behind_is_no_longer_believed():
     rates = np.full(30_000, 0.2)
     events, _ = drifts.stream(0, rates, (np.arange(30_000) > 20_000) * np.pi / 2)
@@ -64,6 +67,7 @@ def test_one_confident_miss_does_not_overturn_the_fit():
     assert platt.predict(platt.read(sure)) < 0.5
 
 
+@pytest.mark.slow
 def test_most_events_of_a_good_model_need_no_step_and_few_a_refresh(monkeypatch):
     calls = {"_step": 0, "update": 0}
     for owner, name in ((Platt, "_step"), (Priors, "update")):
@@ -87,6 +91,7 @@ def test_the_prior_of_the_first_events_is_soon_corrected():
     assert model._calibrator.prior[1] == pytest.approx(1 / 22, rel=0.1)
 
 
+@pytest.mark.slow
 def test_the_prior_ignores_chance_but_follows_a_jump():
     model, priors = ss.Calibrated(Recorder(), seed=1), []
     for y in binary(0, (0.02, 60_000), (0.1, 1_000)).tolist():
@@ -113,6 +118,7 @@ def test_auto_scores_all_of_the_common_events_and_calibrated_a_fifth():
     assert single.model.predictions == pytest.approx(1_000, rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delay", [0, 600])
 def test_a_model_that_knows_its_own_waves_loses_nothing(delay):
     """The labels of a wave raise the prior too, which must not count it twice."""
@@ -123,6 +129,7 @@ def test_a_model_that_knows_its_own_waves_loses_nothing(delay):
     assert drifts.regret(np.column_stack([1 - p, p]), truth) < 1.005
 
 
+@pytest.mark.slow
 def test_small_probabilities_are_truer_for_following_a_model_that_grows_surer(monkeypatch):
     events, truth = drifts.stream(0, np.full(60_000, 0.005))
     ratios = logit(truth[:, 1]) - logit(0.005)

@@ -40,6 +40,7 @@ ANSWERS = {
 }
 
 
+@pytest.mark.slow_except("0.02-spread")
 @pytest.mark.parametrize("answers", ANSWERS)
 @pytest.mark.parametrize("rarity", [0.3, 0.02])
 def test_the_mix_and_the_updates_are_the_random_samplers(answers, rarity):
@@ -87,6 +88,7 @@ def test_a_class_with_no_share_is_neither_scored_nor_learned():
     assert (model.classifier.predictions, model.sampler.kept[2]) == (before, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_scored", [1, 10, 200])
 def test_the_scoring_is_bounded_by_the_events_that_are_kept(max_scored):
     labels = binary(0, (0.002, 200_000))
@@ -119,6 +121,7 @@ STACKS = {
 }
 
 
+@pytest.mark.slow_except("alone", "thresholded and")
 @pytest.mark.parametrize("stack", STACKS)
 def test_one_scoring_serves_the_caller_the_calibrator_and_the_focus(stack):
     events = blobs(0, 3_000)

@@ -41,11 +41,13 @@ def daily_means(model, events, delay):
 BURST = days((0.02, 20), (0.6, 1), (0.02, 4))
 
 
+@pytest.mark.slow_except("under")
 @pytest.mark.parametrize("name", MODELS)
 def test_a_burst_is_not_predicted_again_when_its_labels_come(name):
     assert daily_means(MODELS[name](), BURST, 2 * DAY)[21:].max() < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timing", [{"delay": 2 * DAY}, {"join": Join(2 * DAY, default_label=0)}])
 def test_a_burst_is_not_predicted_again_where_only_the_service_or_compare_knows_the_lag(timing):
     model = preprocessing.StandardScaler() | ss.AutoSampler(LR(), seed=1)
@@ -54,6 +56,7 @@ def test_a_burst_is_not_predicted_again_where_only_the_service_or_compare_knows_
     assert scores.reshape(-1, DAY).mean(axis=1)[21:].max() < 0.05
 
 
+@pytest.mark.slow
 def test_the_balanced_decision_goes_on_flagging_when_the_bursts_labels_come():
     table = compare({"m": ss.AutoSampler(LR(), seed=1)}, BURST, delay=2 * DAY, join=Join())
     flagged = table.to_frame()["m decision"].fillna(0).to_numpy(float).reshape(-1, DAY).mean(axis=1)
@@ -65,6 +68,7 @@ def test_a_wave_that_shows_in_the_features_is_predicted_as_it_happens():
     assert daily_means(MODELS["under"](), events, 2 * DAY)[20] > 0.4
 
 
+@pytest.mark.slow
 def test_a_change_that_lasts_is_followed_a_lag_and_a_half_after_its_labels():
     means = daily_means(MODELS["under"](), days((0.02, 20), (0.2, 9), gap=0.5), 2 * DAY)
     assert means[27:] == pytest.approx(0.2, rel=0.3)

@@ -86,6 +86,7 @@ def test_keywords_that_the_bare_model_is_spared_do_no_harm(wrap):
     assert weighted.predict_proba_one(x, t=1) == pytest.approx(plain.predict_proba_one(x))
 
 
+@pytest.mark.slow_except("under", "replay")
 def test_a_wrapper_learns_in_an_ensemble_with_late_labels(wrap):
     member = wrap(preprocessing.StandardScaler() | linear_model.LogisticRegression(), seed=1)
     model = ensemble.BaggingClassifier(member, n_models=2, seed=1)
@@ -93,6 +94,7 @@ def test_a_wrapper_learns_in_an_ensemble_with_late_labels(wrap):
     assert score.get() > 0.8
 
 
+@pytest.mark.slow_except("under", "over", "hybrid", "replay", "smote", "calibrated")
 def test_the_decision_is_the_most_probable_class(wrap):
     events = blobs(0, 1_000, (0.8, 0.15, 0.05))
     model = train(wrap(naive_bayes.GaussianNB(), seed=1), events)
@@ -101,6 +103,7 @@ def test_the_decision_is_the_most_probable_class(wrap):
         assert model.predict_one(x) == max(proba, key=proba.get)
 
 
+@pytest.mark.slow_except("under", "replay")
 def test_memory_stops_growing(wrap):
     model = wrap(linear_model.LogisticRegression(), seed=1)
     events = blobs(0, 8_000, (0.8, 0.2))
@@ -155,6 +158,7 @@ def test_a_binary_model_is_refused_labels_that_it_would_misread(wrap, labels):
     assert pickle.dumps(model) == before
 
 
+@pytest.mark.slow_except("-1-under", "-1-calibrated", "-1-auto")
 @pytest.mark.parametrize("first", [-1, 1])
 def test_minus_one_serves_a_binary_model_as_zero_does(wrap, first):
     events = [({"a": 0.0, "b": 0.0}, max(first, 0)), *blobs(0, 1_000)]
@@ -166,6 +170,7 @@ def test_minus_one_serves_a_binary_model_as_zero_does(wrap, first):
         assert other.predict_proba_one(x)[1] == pytest.approx(plain.predict_proba_one(x)[1])
 
 
+@pytest.mark.slow_except("under", "bagging", "auto")
 def test_what_a_model_has_learned_is_kept(wrap):
     events = blobs(0, 5_000)
     model = wrap(train(linear_model.LogisticRegression(), events), seed=1)

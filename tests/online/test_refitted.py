@@ -100,6 +100,7 @@ def test_a_relays_rate_is_undone():
     assert model.predict_proba_one({"a": 1, "b": 0})[1] == pytest.approx(1 / 11, rel=0.2)
 
 
+@pytest.mark.slow
 def test_refitted_follows_a_change_once_the_old_events_have_faded():
     flipped = [({"a": -x["a"], "b": x["b"]}, y) for x, y in blobs(1, 5_000, (0.8, 0.2))]
     stream = blobs(0, 10_000, (0.8, 0.2)) + flipped
@@ -117,6 +118,7 @@ def test_an_id_that_came_once_does_not_give_its_label_away():
     assert np.ptp(model.fitted.estimator.means_, axis=0).max() < 0.005
 
 
+@pytest.mark.slow
 def test_the_fits_come_as_often_as_asked_or_as_the_stream_grows():
     events = blobs(0, 8_000, (0.8, 0.2))
     assert train(Refitted(Centroids(), every=1_000), events[:3_249]).n_fits == 2

@@ -20,6 +20,7 @@ def updates(model, labels):
     return taught
 
 
+@pytest.mark.slow_except("0.01")
 @pytest.mark.parametrize("rarity", [0.2, 0.01, 0.0001])
 def test_the_mix_is_met_from_the_first_rare_event_with_two_updates_an_event(wrap, rarity):
     labels = binary(1, (0, 3_000), (1, 1), (rarity, 15_000))
@@ -32,6 +33,7 @@ def test_the_mix_is_met_from_the_first_rare_event_with_two_updates_an_event(wrap
     assert model.sampler.kept == Counter(np.concatenate(taught).tolist())
 
 
+@pytest.mark.slow_except("Replay")
 def test_several_classes_in_bursts_get_their_shares(wrap):
     desired = {0: 2, 1: 3, 2: 5}
     labels = np.tile(np.repeat([1, 0, 2, 0], [50, 1_000, 100, 1_000]), 4)

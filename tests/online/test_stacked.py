@@ -109,6 +109,7 @@ def test_a_pickle_resumes_identically_while_labels_are_due_and_a_clone_starts_af
     assert list(play(clone, range(300))) == first
 
 
+@pytest.mark.slow
 def test_resampled_models_and_a_relay_leave_the_mean_probability_true():
     under = ss.RandomUnderSampler(naive_bayes.GaussianNB(), seed=1)
     model = ss.Stacked({"under": under, "trees": ss.Refitted(Centroids(), seed=1)})

@@ -77,6 +77,7 @@ def test_the_asked_recall_is_met_without_flagging_most_events(drift, recall):
     assert flagged.mean() < recall / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [LR(), tree.HoeffdingTreeClassifier()], ids=str)
 @pytest.mark.parametrize("is_wrapped_first", [True, False])
 def test_a_tight_alert_rate_holds_with_no_labels_while_the_features_shift(model, is_wrapped_first):
@@ -121,6 +122,7 @@ def test_an_old_threshold_still_follows_a_change(goal):
     assert goal.threshold(1.0) < 0.1
 
 
+@pytest.mark.slow_except("{}", "alert_rate")
 @each_goal
 def test_the_threshold_is_the_cut_and_the_probabilities_are_the_real_ones(goal):
     model, twin = new(**goal), ss.Calibrated(ss.FocusedUnderSampler(LR(), seed=1))
@@ -142,6 +144,7 @@ def test_a_mix_given_to_auto_does_not_move_the_probabilities():
     assert shifted.predict_both_one({"a": 1.0}) == real.predict_both_one({"a": 1.0})
 
 
+@pytest.mark.slow_except("alert_rate")
 @each_goal
 def test_a_pickle_resumes_identically_and_a_clone_starts_afresh(goal):
     events = blobs(0, 3_000)
@@ -152,6 +155,7 @@ def test_a_pickle_resumes_identically_and_a_clone_starts_afresh(goal):
     assert decisions(model.clone(), events[:1_500]).tolist() == first.tolist()
 
 
+@pytest.mark.slow
 @each_goal
 def test_memory_stops_growing(goal):
     model, events = new(**goal), blobs(0, 4_000, (0.8, 0.2))
@@ -166,6 +170,7 @@ def test_rivers_checks_pass():
     checks.check_estimator(ss.Thresholded(LR(), miss_cost=1))
 
 
+@pytest.mark.slow_except("shares1-names1")
 @pytest.mark.parametrize("names", [(0, 1), (-1, 1), (False, True)])
 @pytest.mark.parametrize("shares", [(0.95, 0.05), (0.1, 0.9)])
 def test_the_class_1_is_flagged_however_common_it_is(names, shares):
@@ -176,6 +181,7 @@ def test_the_class_1_is_flagged_however_common_it_is(names, shares):
     assert list(map(repr, flagged)) == list(map(repr, names))
 
 
+@pytest.mark.slow_except("names0")
 @pytest.mark.parametrize("names", [("ok", "fraud"), (1, 2), (2, 1), (0, 2), (0, -1), (0, 1, 2)])
 def test_other_labels_need_positive_and_change_nothing_without_it(names):
     events = [(x, names[y]) for x, y in blobs(0, 600, np.full(len(names), 1 / len(names)))]
@@ -189,6 +195,7 @@ def test_other_labels_need_positive_and_change_nothing_without_it(names):
     assert train(model, events).predict_one({"a": 2.0, "b": 0.0}) == names[1]
 
 
+@pytest.mark.slow
 def test_a_positive_class_that_never_comes_is_named():
     model = ss.Thresholded(naive_bayes.GaussianNB(), positive="frod")
     with pytest.warns(UserWarning, match="'frod' .* is not in the classes"):
@@ -302,6 +309,7 @@ def test_behind_a_relay_the_threshold_is_for_the_stream_before_it():
     assert model.threshold == pytest.approx(direct.threshold, abs=0.08)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("goal", ["recall", "alert_rate", "f_beta"])
 def test_a_slightly_different_number_moves_the_threshold_slightly(goal):
     model = train(new(**{goal: 0.5}), blobs(0, 8_000))

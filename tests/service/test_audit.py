@@ -84,6 +84,7 @@ def test_an_audit_makes_unfair_labels_fair_again(checkpoint):
         assert shared.quality().unfair is None
 
 
+@pytest.mark.slow_except("None")
 @pytest.mark.parametrize("default_label", [None, 0])
 def test_an_audit_that_nobody_carries_out_is_noticed(default_label):
     shared = reviews.warm(budget(), blobs(0, 1_000, TENTH), default_label, audit_rate=0.05)
@@ -105,6 +106,7 @@ def test_a_bad_set_up_is_named(options, message):
         run(budget(), [], **options)
 
 
+@pytest.mark.slow
 def test_other_labels_need_positive_for_the_quality_and_for_an_audit():
     events = [{"id": i, **x, "y": "ab"[y]} for i, (x, y) in enumerate(blobs(0, 500, TENTH))]
     unnamed = run(naive_bayes.GaussianNB(), events, id="id", scores=id).quality
@@ -123,6 +125,7 @@ def test_a_stray_label_leaves_the_class_1_the_positive_one():
     assert shared.quality().positive == 1
 
 
+@pytest.mark.slow
 def test_the_recall_weighs_each_audited_miss_by_its_chance():
     shared = reviews.warm(budget(), blobs(0, 500, TENTH), audit_rate=0.1)
     n_caught = n_audited = 0
@@ -139,6 +142,7 @@ def replayed(audit_rate):
     return compare({"m": budget()}, blobs(0, 5_000, TENTH), **options)
 
 
+@pytest.mark.slow
 def test_a_backtest_replays_the_audit_after_its_warm_up():
     table = replayed(0.2)
     row = table["m"]
@@ -150,6 +154,7 @@ def test_a_backtest_replays_the_audit_after_its_warm_up():
     assert "reported recall" in repr(table)
 
 
+@pytest.mark.slow
 def test_a_backtest_shows_what_becomes_of_no_audit():
     with pytest.warns(UserWarning, match="stopped learning, as only flagged"):
         assert np.isnan(replayed(0)["m"]["reported_recall"])

@@ -84,6 +84,7 @@ def pages(data):
     return [data[start : start + PAGE] for start in range(0, len(data), PAGE)]
 
 
+@pytest.mark.slow
 @given(st.data())
 def test_pages_of_two_saves_never_pass_for_one(saves, goes_on_rightly, data):
     mixed, other = map(pages, data.draw(st.permutations(saves))[:2])

@@ -210,6 +210,7 @@ def open_after_another_users_backup(mode):
             SharedModel(Recorder(), checkpoint)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix" or os.getuid() != 0, reason="needs to act as two users")
 @pytest.mark.skipif(not shutil.which("sqlite3"), reason="needs SQLite's shell")
 @pytest.mark.parametrize("mode", [0o644, 0o640])
@@ -311,6 +312,7 @@ def run_with_little_room(checkpoint, scores):
         run(fraud_model(), EVENTS, checkpoint=checkpoint, scores=scores)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
 @pytest.mark.parametrize("with_scores", [False, True])
 def test_a_disk_that_fills_up_half_way_through_a_write_loses_nothing(

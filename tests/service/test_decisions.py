@@ -37,6 +37,7 @@ def served(model, label_day, days=75, join=frauds.RECIPE):
     return *published(shared, messages, id="id", time="at"), np.array([y for _, y in truth])
 
 
+@pytest.mark.slow_except("outermost")
 @pytest.mark.parametrize("place", PLACES)
 def test_the_decision_is_thresholdeds(place):
     scores, _ = published(PLACES[place](miss_cost=4), payments(3_000))
@@ -97,6 +98,7 @@ WRAPPINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRAPPINGS)
 def test_without_a_goal_it_flags_what_is_likelier_than_the_prior_however_it_is_wrapped(name):
     scores, _ = published(WRAPPINGS[name](), payments(8_000))
@@ -168,6 +170,7 @@ def test_a_waiting_events_score_and_the_quality_survive_a_restart(checkpoint):
     assert (quality.recall, quality.mean_prediction) == (1, score.probabilities[1])
 
 
+@pytest.mark.slow
 def test_the_quality_of_any_class_can_be_asked_for():
     events = [(x, "abc"[y]) for x, y in blobs(0, 1_500, (0.8, 0.15, 0.05))]
     shared = SharedModel(ss.Thresholded(naive_bayes.GaussianNB(), positive="c"))
@@ -196,6 +199,7 @@ def lettered(shares, names="abc"):
     return [(x, names[y]) for x, y in blobs(0, 2_000, shares)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("positive", "classes", "message"),
     [
@@ -225,12 +229,14 @@ def test_a_stray_label_during_the_first_wait_does_not_stop_the_run():
         SharedModel(model.clone(), join=Join(50, default_label="ok"))
 
 
+@pytest.mark.slow
 def test_labels_are_read_in_the_case_that_positive_has():
     model = ss.Thresholded(naive_bayes.GaussianNB(), positive="B")
     assert published(model, lettered((0.9, 0.1), "ab"))[1].quality.recall > 0.5
     assert model.sampler.seen.keys() == {"a", "B"}
 
 
+@pytest.mark.slow
 def test_labels_are_read_as_positive_spells_them():
     model = ss.Thresholded(naive_bayes.GaussianNB(), positive=1)
     assert published(model, lettered((0.9, 0.1), "01"))[1].quality.recall > 0.5

@@ -51,6 +51,7 @@ def test_under_unfair_labels_the_model_holds_and_the_cause_is_named(
     assert registry.get_sample_value("streamsample_recall", {"class": "1"}) is None
 
 
+@pytest.mark.slow
 def test_the_service_learns_again_once_the_labels_are_fair(caplog):
     shared = warm(None, alert_rate=0.1)
     reviews.serve(shared, blobs(1, 1_200, TENTH), "alerts")
@@ -62,6 +63,7 @@ def test_the_service_learns_again_once_the_labels_are_fair(caplog):
     assert "fair again" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_blank_model_that_is_put_in_while_labels_are_unfair_learns_once_they_are_fair(checkpoint):
     join = Join(100, default_label=0)
     with SharedModel(ss.Thresholded(LR(), recall=0.8), checkpoint, join=join) as shared:
@@ -81,6 +83,7 @@ def chargebacks(n):
             yield {"id": id, "y": 1}
 
 
+@pytest.mark.slow_except("None-0")
 @pytest.mark.parametrize("n_history", [0, 1_000])
 @pytest.mark.parametrize("scores", [None, id])
 def test_chargebacks_with_no_default_teach_nothing_until_a_restart_gives_one(
@@ -154,6 +157,7 @@ def test_a_young_and_very_good_model_is_not_held_up(seed):
     assert shared.counters.learned > 16_000
 
 
+@pytest.mark.slow
 def test_an_outage_of_all_labels_is_not_unfair():
     shared = warm(None, alert_rate=0.1)
     reviews.serve(shared, blobs(1, 500, TENTH), "all")

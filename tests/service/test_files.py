@@ -46,6 +46,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow_except("-100")
 @pytest.mark.parametrize("block", [7, 100, jsonl.BLOCK])
 @pytest.mark.parametrize("form", FORMS)
 def test_ordinary_files_read_like_a_clean_one(form, block, file, checkpoint, monkeypatch):

@@ -53,6 +53,7 @@ def test_a_class_may_move_and_change_its_name(stored, monkeypatch):
     assert type(load(stored).model.members[0]) is moved
 
 
+@pytest.mark.slow_except("format-1")
 @each_format
 def test_a_run_goes_on_from_each_stored_format_and_learns_each_event_once(stored, file, checkpoint):
     shutil.copy(stored, checkpoint)

@@ -117,6 +117,7 @@ def test_when_all_labels_come_promptly_so_does_the_learning(default):
         assert shared.counters.learned == n + 1 or (default == 0 and n < 49)  # no rare one yet
 
 
+@pytest.mark.slow
 def test_events_that_never_get_a_label_do_not_hold_up_the_rest():
     rng, shared, lags = random.Random(0), SharedModel(Recorder()), []
     for n in range(6_000):
@@ -166,6 +167,7 @@ def test_a_run_that_ends_with_most_labels_held_says_so(checkpoint, caplog):
     assert "99 labelled events have not been learned" in caplog.text
 
 
+@pytest.mark.slow
 def test_few_events_are_given_up_on_whose_label_is_only_slow():
     rng = random.Random(0)
     timed = [(n, event(n)) for n in range(5_000)]
@@ -225,6 +227,7 @@ def test_a_label_finds_its_event_for_long_after_a_repeat_would_not(checkpoint):
     assert (counters.corrections, counters.repeated) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_full_join_keeps_an_even_sample(caplog):
     examples, counters = joined(map(event, range(20_000)), join=Join(2_000, 200, default_label=0))
     assert counters.learned + counters.waiting + counters.overflowed == 20_000

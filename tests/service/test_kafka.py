@@ -99,6 +99,7 @@ def test_without_a_group_id_nothing_is_committed(broker, checkpoint):
     assert broker.committed(topic, {"group.id": "streamsample"}) == 0
 
 
+@pytest.mark.slow
 def test_a_misspelt_sink_is_said(broker, caplog):
     name = broker.new_name()
     with pytest.raises(DeliveryError, match=f"'{name}': it does not exist"):
@@ -175,6 +176,7 @@ def test_a_full_producer_queue_is_waited_for(broker):
     assert len(broker.read(topic)) == 100
 
 
+@pytest.mark.slow
 def test_while_catching_up_no_event_is_defaulted_whose_label_is_unread(broker, monkeypatch):
     held, hold = [], merge.MergingSource._hold
 
@@ -228,6 +230,7 @@ def frauds_learned(source):
     return [x["n"] for x, y in result.model.examples if y]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels_first", [False, True])
 def test_a_backfill_is_merged_by_the_times_of_its_events(labels_first, broker):
     topics, (events, labels) = [broker.topic(), broker.topic()], backfill()
@@ -288,6 +291,7 @@ def test_a_followed_topic_is_read_as_it_grows(broker):
     assert learned(job.result()) == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_offsets_past_retention_stop_the_run_unless_gaps_are_allowed(own_mock, checkpoint, caplog):
     topic = own_mock.topic()
     own_mock.send(topic, numbered(range(20)))

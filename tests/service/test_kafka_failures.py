@@ -36,6 +36,7 @@ def relayed(broker, topic, settings, **options):
     return relay(StreamSampler(HALF, seed=1), source, broker.kafka(broker.topic(), QUICK)).seen
 
 
+@pytest.mark.slow_except("Fetch")
 @pytest.mark.parametrize(
     ("request_", "error"),
     [
@@ -49,6 +50,7 @@ def test_the_learner_outlasts_an_error_that_passes(request_, error, own_mock, to
     assert learned(run(Recorder(), own_mock.kafka(topic, QUICK))) == list(range(40))
 
 
+@pytest.mark.slow_except("OffsetCommit-REQUEST_TIMED_OUT")
 @pytest.mark.parametrize(
     ("request_", "error"),
     [
@@ -73,6 +75,7 @@ def test_the_relay_outlasts_an_error_that_passes(request_, error, own_mock, topi
     assert job.result().seen == own_mock.committed(topic, settings) == 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("id", [None, "n"])
 def test_a_partition_that_always_fails_ends_the_run(id, own_mock, topic):
     own_mock.mock.fail("Fetch", "NOT_LEADER_FOR_PARTITION", ALWAYS)
@@ -80,6 +83,7 @@ def test_a_partition_that_always_fails_ends_the_run(id, own_mock, topic):
         run(Recorder(), own_mock.kafka(topic, follow=True, timeout=0.5), id=id)
 
 
+@pytest.mark.slow
 def test_a_slow_model_is_not_taken_for_a_failing_partition(own_mock, topic):
     pause = threading.Event().wait
     source = own_mock.kafka(topic, timeout=0.2)
@@ -87,12 +91,14 @@ def test_a_slow_model_is_not_taken_for_a_failing_partition(own_mock, topic):
     assert result.learned == 40
 
 
+@pytest.mark.slow
 def test_commits_that_are_always_refused_end_the_relay(own_mock, topic):
     own_mock.mock.fail("OffsetCommit", "REBALANCE_IN_PROGRESS", ALWAYS)
     with pytest.raises(SourceError, match=r"cannot commit to group .*REBALANCE_IN_PROGRESS"):
         relayed(own_mock, topic, group(), timeout=1)
 
 
+@pytest.mark.slow
 def test_a_group_that_is_out_of_reach_ends_the_relay(own_mock, topic):
     own_mock.mock.fail("FindCoordinator", "COORDINATOR_NOT_AVAILABLE", ALWAYS)
     with pytest.raises(SourceError, match="cannot read the offsets of group"):
@@ -136,6 +142,7 @@ def dead_leader(monkeypatch):
     return bad
 
 
+@pytest.mark.slow_except("0-False")
 @pytest.mark.parametrize("allow_gaps", [False, True])
 @pytest.mark.parametrize("answer", range(6))  # three at a first start, and three at a restart
 def test_an_answer_with_no_offset_is_asked_for_again(
@@ -149,6 +156,7 @@ def test_an_answer_with_no_offset_is_asked_for_again(
     assert f"{topic}[0] has no leader" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("reset", "expected"), [("earliest", 40), ("latest", 0)])
 def test_a_checkpoint_that_holds_no_offset_starts_that_partition_as_a_first_run_would(
     reset, expected, own_mock, checkpoint
@@ -164,6 +172,7 @@ def test_a_checkpoint_that_holds_no_offset_starts_that_partition_as_a_first_run_
     assert run(Recorder(), source, checkpoint=checkpoint).learned == expected + 15
 
 
+@pytest.mark.slow
 def test_each_answer_of_a_broker_that_comes_and_goes_is_right_or_worth_a_retry(own_mock, topic):
     quick = {"reconnect.backoff.ms": 1, "reconnect.backoff.max.ms": 5}
     source, rng, done = own_mock.kafka(topic, quick, timeout=0.1), Random(0), threading.Event()
@@ -264,6 +273,7 @@ def test_a_tombstone_does_not_overtake_a_value_that_is_retried(in_flight, own_mo
     assert [message.value() for message in own_mock.read(sink)] == [b'{"y": 1}', None, None]
 
 
+@pytest.mark.slow_except("NOT_ENOUGH_REPLICAS-in_flight0")
 @pytest.mark.parametrize("in_flight", IN_FLIGHT)
 @pytest.mark.parametrize("error", ["NOT_ENOUGH_REPLICAS", "NOT_LEADER_FOR_PARTITION"])
 def test_the_first_score_of_a_partition_is_not_lost_when_it_is_retried(error, in_flight, own_mock):

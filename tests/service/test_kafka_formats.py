@@ -213,6 +213,7 @@ def over_http(registry):
     return AvroDeserializer(SchemaRegistryClient({"url": registry.url, "max.retries": 0}))
 
 
+@pytest.mark.slow_except("id-503")
 @pytest.mark.parametrize("trouble", ["hang up", "slow", 503, 401, 404, 200])
 @pytest.mark.parametrize("id", [None, "id"])
 def test_a_registry_that_is_down_loses_nothing(id, trouble, schemas, broker, checkpoint):
@@ -247,6 +248,7 @@ def test_a_schema_id_that_no_registry_has_is_a_dead_letter(schema_id, schemas, b
     assert [letter.event for letter in letters] == [junk]
 
 
+@pytest.mark.slow
 def test_the_relay_waits_for_its_registry(schemas, broker):
     topic, settings, sink = broker.topic(), group(), broker.kafka(broker.topic())
     send(broker, topic, avro(schemas)[0], numbered(range(40)))

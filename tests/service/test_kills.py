@@ -1,4 +1,4 @@
-"""Twenty `kill -9`s at random moments, every other one in the midst of a checkpoint write."""
+"""Many `kill -9`s at random moments, every other one in the midst of a checkpoint write."""
 
 import json
 import random
@@ -21,14 +21,14 @@ from tests.service.kills import kill_at
 KILLS = 20
 
 
-def kill_repeatedly(job, checkpoint, *args):
+def kill_repeatedly(job, checkpoint, *args, kills=KILLS):
     rng, progress, logs = random.Random(0), [], 0
-    for kill in range(KILLS):
+    for kill in range(kills):
         with kill_at(job, (checkpoint, *args), rng.randrange(50, 250), in_a_write=kill % 2):
             time.sleep(rng.random() / 100)
         logs += checkpoint.with_name(f"{checkpoint.name}-wal").stat().st_size > 0
         progress.append(load(checkpoint).counters.scored)
-    assert logs and len(set(progress)) > KILLS // 2
+    assert logs and len(set(progress)) > kills // 2
 
 
 def from_file(checkpoint, file, scores, **options):
@@ -37,19 +37,22 @@ def from_file(checkpoint, file, scores, **options):
     return run(fraud_model(), JsonLines(file), id="id", join=join, **options)
 
 
-def test_from_a_file_the_model_ends_as_if_it_had_never_been_killed(checkpoint, file, tmp_path):
-    messages = list(with_late_labels(payments(9_000), delay=60))
+@pytest.mark.parametrize(
+    ("kills", "n"), [(4, 3_000), pytest.param(KILLS, 9_000, marks=pytest.mark.slow)]
+)
+def test_a_files_model_ends_as_if_it_had_never_been_killed(kills, n, checkpoint, file, tmp_path):
+    messages = list(with_late_labels(payments(n), delay=60))
     messages[::97] = ["junk"] * len(messages[::97])
     file.write_bytes(as_lines(messages))
     scores, unkilled_scores = tmp_path / "scores.jsonl", []
 
-    kill_repeatedly(from_file, checkpoint, file, scores)
+    kill_repeatedly(from_file, checkpoint, file, scores, kills=kills)
     killed = from_file(checkpoint, file, scores)
-    unkilled = from_file(None, file, unkilled_scores.append)
+    unkilled = from_file(tmp_path / "unkilled.checkpoint", file, unkilled_scores.append)
 
     assert predictions(killed.model) == predictions(unkilled.model)
     assert killed.counters == unkilled.counters
-    assert killed.learned > 8_000
+    assert killed.learned > n * 8 / 9
     published = {line for line in scores.read_text().splitlines() if line.endswith("}}")}
     in_order = sorted(map(json.loads, published), key=lambda score: score["id"])
     assert in_order == [score.to_dict() for score in unkilled_scores]

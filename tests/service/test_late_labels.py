@@ -76,12 +76,14 @@ def test_a_cold_model_says_so_and_flags_nothing():
     assert_true_to_the_rate(ratios(scores[35_000:], truth))
 
 
+@pytest.mark.slow
 def test_the_end_of_a_run_does_not_teach_the_class_that_is_ahead():
     stream, _ = messages(15, frauds.frauds_first)
     model = run(Recorder(), stream, id="id", time="at", join=EXPLICIT).model
     assert model.counts[1] / model.counts.total() == pytest.approx(frauds.RATE, rel=0.3)
 
 
+@pytest.mark.slow
 def test_a_long_pause_does_not_put_the_quick_class_ahead():
     stream, _ = messages(15, frauds.frauds_first)
     later = [m | {"id": -1 - m["id"], "at": m["at"] + 100 * DAY} for m in stream]

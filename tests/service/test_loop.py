@@ -241,6 +241,7 @@ def test_the_path_of_a_table_gets_one_refusal(name, tmp_path):
         run(Recorder(), tmp_path / name)
 
 
+@pytest.mark.slow
 def test_the_service_needs_no_kafka_until_it_is_used():
     code = (
         "import sys; sys.modules['confluent_kafka'] = None\n"

@@ -40,6 +40,7 @@ def scores_of(model, messages, **options):
     return [(score.decision, score.probabilities) for score in scores]
 
 
+@pytest.mark.slow_except("False-thresholded", "True-bare")
 @pytest.mark.parametrize("wrap", MODELS.values(), ids=MODELS)
 @pytest.mark.parametrize("is_late", [False, True])
 def test_blocks_and_slow_fits_give_the_scores_of_single_events_in_few_calls(wrap, is_late):
@@ -54,6 +55,7 @@ def test_blocks_and_slow_fits_give_the_scores_of_single_events_in_few_calls(wrap
     assert len(Centroids.calls) < 60
 
 
+@pytest.mark.slow_except("bare", "thresholded")
 @pytest.mark.parametrize("wrap", MODELS.values(), ids=MODELS)
 def test_compare_gives_the_scores_of_single_events_in_few_calls(wrap):
     events = [({"a": event["a"]}, event["y"]) for event in payments(1_300, rare=0.2)]
@@ -102,6 +104,7 @@ def test_a_failed_fit_is_logged_and_counted_and_the_last_goes_on(gate, tmp_path,
     assert load(path).predict({"a": 2, "b": 1}) == before
 
 
+@pytest.mark.slow_except("bare")
 @pytest.mark.parametrize("wrap", MODELS.values(), ids=MODELS)
 def test_a_restart_in_the_middle_of_a_fit_changes_no_score(wrap, tmp_path):
     messages = list(with_late_labels(payments(700, rare=0.2), 20))
@@ -115,6 +118,7 @@ def test_a_restart_in_the_middle_of_a_fit_changes_no_score(wrap, tmp_path):
     assert first + scores(None, checkpoint=tmp_path / "model") == scores(None)
 
 
+@pytest.mark.slow
 def test_another_stack_ignores_the_forecasts_of_the_one_that_it_replaces(tmp_path):
     messages = list(with_late_labels(payments(300, rare=0.2), 20))
     options = {"id": "id", "join": JOIN, "checkpoint": tmp_path / "model"}

@@ -113,6 +113,7 @@ def test_wrong_arguments_to_relay_are_named(broker):
         relay(fraud_model(), broker.kafka("a", group()), broker.kafka("b"))
 
 
+@pytest.mark.slow
 def test_nothing_is_committed_that_was_not_delivered(broker, own_mock):
     topic = broker.topic()
     broker.send(topic, payments(200))
@@ -132,6 +133,7 @@ def test_a_relay_does_not_jump_over_messages_past_retention(own_mock):
     assert 0 < relay(under(), own_mock.kafka(topic, settings, allow_gaps=True), sink).seen < 8
 
 
+@pytest.mark.slow
 def test_a_relay_whose_broker_goes_away_stops(own_mock):
     topic, sampler = own_mock.topic(), under()
     own_mock.send(topic, payments(20))

@@ -13,6 +13,7 @@ def learn(checkpoint):
     run(fraud_model(), payments(6_000, seed=1), checkpoint=checkpoint, checkpoint_every=100)
 
 
+@pytest.mark.slow
 def test_threads_score_while_another_process_saves(checkpoint):
     run(fraud_model(), payments(500), checkpoint=checkpoint)
     replica, learner = Replica(checkpoint, check_every=0), start(learn, checkpoint)

@@ -38,6 +38,7 @@ WRAPPINGS = {
 }
 
 
+@pytest.mark.slow_except("target0-alone")
 @pytest.mark.parametrize("wrapping", WRAPPINGS)
 @pytest.mark.parametrize("target", [{"desired_dist": {0: 4, 1: 1}}, {"multiplier": 4.75}])
 def test_a_restart_applies_a_new_mix(target, wrapping, checkpoint, caplog):
@@ -71,6 +72,7 @@ def test_the_checkpoints_model_wins_and_says_so_only_if_it_differs(checkpoint, c
     assert caplog.text.count("another model") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_trained", [False, True])
 def test_a_new_model_takes_over_the_position_and_the_waiting_events(
     is_trained, file, checkpoint, caplog
@@ -111,6 +113,7 @@ def test_a_replacement_that_cannot_work_is_refused(checkpoint):
     assert isinstance(load(checkpoint).model, Recorder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_trained", [False, True])
 def test_scoring_with_the_wrong_label_field_uses_up_no_event(is_trained, checkpoint, caplog):
     model = run(fraud_model(), EVENTS[: 500 * is_trained]).model
@@ -156,6 +159,7 @@ def test_a_mistake_with_late_labels_is_named_and_loses_nothing(mistake, n, check
     assert result.model[-1].sampler.seen == expected.model[-1].sampler.seen
 
 
+@pytest.mark.slow
 def test_a_warm_up_does_not_vouch_for_the_label_field_of_the_stream(checkpoint):
     run(fraud_model(), EVENTS, checkpoint=checkpoint)
     renamed = [{"fraud" if name == "y" else name: v for name, v in m.items()} for m in LATE]
@@ -170,6 +174,7 @@ def test_a_feature_may_be_named_like_an_earlier_label_field(checkpoint):
     assert run(logistic(), events, id="id", label="z", checkpoint=checkpoint).rejected == 0
 
 
+@pytest.mark.slow
 def test_a_restart_that_misses_the_labels_of_whole_events_stops(checkpoint):
     events = [{"id": n, **event} for n, event in enumerate(EVENTS)]
     run(fraud_model(), events[:500], checkpoint=checkpoint, **JOINED)

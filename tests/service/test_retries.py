@@ -24,6 +24,7 @@ def budget():
     return ss.Thresholded(linear_model.LogisticRegression(), alert_rate=0.03)
 
 
+@pytest.mark.slow
 def test_retries_of_the_alerts_change_no_score_and_count_once():
     plain, retried = (reviews.warm(budget(), blobs(0, 1_000)) for _ in range(2))
     n_alerts = 0

@@ -98,6 +98,7 @@ ARRANGEMENTS = {
 }
 
 
+@pytest.mark.slow_except("sampler in a pipeline")
 @pytest.mark.parametrize("arrangement", ARRANGEMENTS)
 def test_a_score_has_the_balanced_decision_and_the_real_probability(arrangement):
     events, scores = payments(8_000), []
@@ -211,6 +212,7 @@ def use_after_a_fork(checkpoint):
             os._exit(1)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fork_is_refused_at_first_use_but_may_use_a_loaded_copy(checkpoint):
     child = start(use_after_a_fork, checkpoint)

@@ -125,6 +125,7 @@ def test_a_few_times_of_today_in_a_backfill_are_harmless(count):
     assert joined(messages, **HOUR)[0] == truth(339)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ahead", [lambda rng: 8 * 3_600, lambda rng: rng.uniform(1e4, 1e7)])
 def test_labels_count_though_a_tenth_of_the_times_are_ahead(ahead):
     rng = random.Random(0)
@@ -136,6 +137,7 @@ def test_labels_count_though_a_tenth_of_the_times_are_ahead(ahead):
     assert examples == truth(len(examples))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("behind", [1_800, 8 * 3_600, 10**9])
 @pytest.mark.parametrize("share", [0.1, 0.33])
 def test_times_that_are_behind_neither_stop_the_clock_nor_end_a_wait_early(share, behind):
@@ -155,6 +157,7 @@ def test_a_clock_that_many_wrong_times_have_moved_goes_back():
     assert joined(messages, **HOUR)[0][130:] == truth(339)[130:]
 
 
+@pytest.mark.slow_except("-400-")
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("count", [400, 4_000])
 @pytest.mark.parametrize("default", [0, None])
@@ -175,6 +178,7 @@ def test_undated_labels_after_all_events_are_refused_also_after_a_warm_up(option
         joined([*warm_up, *events, *map(label, range(599, 0, -10))], **options)
 
 
+@pytest.mark.slow
 def test_labels_that_are_mostly_late_and_carry_their_events_time_are_not_refused():
     messages = []
     for n in range(3_000):

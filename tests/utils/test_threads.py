@@ -6,6 +6,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from streamsample._utils.threads import run_jobs, thread_limit
 
+pytestmark = pytest.mark.usefixtures("two_threads")
+
 
 def test_results_keep_the_order_of_their_jobs_even_when_nested():
     def total(count):

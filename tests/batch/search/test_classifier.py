@@ -96,6 +96,7 @@ def test_the_search_passes_scikit_learns_checks(estimator, check):
 BY_MARGIN = make_scorer(average_precision_score, response_method="decision_function")
 
 
+@pytest.mark.slow_except("estimator0")
 @pytest.mark.parametrize(
     ("estimator", "name", "values", "scoring"),
     [
@@ -189,6 +190,7 @@ def test_a_scorer_that_takes_no_weights_goes_without():
     assert ours.best_score_ == pytest.approx(peer.best_score_)
 
 
+@pytest.mark.slow_except("cv1-average_precision")
 @pytest.mark.parametrize("scoring", ["average_precision", "f1"])
 @pytest.mark.parametrize("cv", [3, GroupKFold(3)])
 def test_with_metadata_routing_each_part_gets_what_it_asks_for(scoring, cv):
@@ -266,6 +268,7 @@ def test_a_candidate_that_leaves_too_few_rows_loses_and_the_search_goes_on():
     assert fitted.plot(Figure().subplots()).lines
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [np.array, pd.DataFrame])
 def test_an_estimator_that_changes_its_rows_does_not_spoil_the_next(form):
     def found(copy):
@@ -298,6 +301,7 @@ def test_the_best_is_refitted_on_all_rows():
     assert (pickle.loads(pickle.dumps(fitted)).predict_proba(X) == fitted.predict_proba(X)).all()
 
 
+@pytest.mark.slow_except("TomekLinks", "ADASYN")
 @pytest.mark.parametrize("kind", SAMPLERS)
 @pytest.mark.filterwarnings("ignore::streamsample.batch.ResamplingWarning")
 def test_every_sampler_can_be_a_candidate(kind):
@@ -320,6 +324,7 @@ def test_the_seed_decides_the_result_and_processes_do_not():
     assert (scores(search(random_state=1).fit(frame, y)) != first).all()
 
 
+@pytest.mark.slow_except("labels1")
 @pytest.mark.parametrize("labels", [["ok", "fraud"], [1, 0], [True, False], [2, 7]])
 def test_the_rare_class_is_scored_whatever_its_label(labels):
     named, cv = pd.Series(np.array(labels)[y]), StratifiedKFold(3)
@@ -329,6 +334,7 @@ def test_the_rare_class_is_scored_whatever_its_label(labels):
     assert (fitted.predict(X) == np.array(labels)[search(cv=cv).fit(X, y).predict(X)]).all()
 
 
+@pytest.mark.slow
 def test_more_classes_score_all_but_the_largest():
     X, y = make_classification(
         300, n_classes=3, n_informative=4, weights=[0.1, 0.7], random_state=0
@@ -344,6 +350,7 @@ def test_more_classes_score_all_but_the_largest():
     assert scores(fitted) == pytest.approx(scores(search(cv=cv, scoring=reference).fit(X, y)))
 
 
+@pytest.mark.slow_except("DataFrame0")
 @pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, csr_array, np.ndarray.tolist])
 def test_every_container_gives_the_same_scores(form):
     model = DecisionTreeClassifier(max_depth=2, random_state=0)

@@ -23,6 +23,7 @@ def balanced(estimator, method, **options):
     return ResamplingSearchCV(estimator, **options).fit(X[OLD], y[OLD])
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 5), st.integers(0, 3))))
 def test_average_precision_is_scikit_learns(rows):
     hits, scores, weights = map(np.array, zip((True, 2, 1), *rows, strict=True))
@@ -31,6 +32,7 @@ def test_average_precision_is_scikit_learns(rows):
         assert average_precision(hits, scores, given_weights) == pytest.approx(expected)
 
 
+@pytest.mark.slow_except("LogisticRegression-under", "DecisionTreeClassifier-smote")
 @pytest.mark.parametrize("method", ["under", "over", "smote"])
 @pytest.mark.parametrize(
     "estimator",

@@ -21,6 +21,7 @@ def by_fold(results, n_folds=10):
     return np.column_stack([results[f"split{fold}_test_score"] for fold in range(n_folds)])
 
 
+@pytest.mark.slow
 def test_a_race_makes_under_half_the_fits_and_shows_which():
     search, raced = results(KNeighborsClassifier())
     _, full = results(KNeighborsClassifier(), racing=False)
@@ -67,6 +68,7 @@ def test_a_slow_starter_in_the_better_three_quarters_can_still_win():
     assert (search.cv_results_["n_folds"][15:] == 2).all()
 
 
+@pytest.mark.slow_except("f1-True")
 @pytest.mark.parametrize(
     ("scoring", "racing", "is_cut"),
     [("f1", "auto", False), ("f1", True, True), ("neg_log_loss", "auto", True)],
@@ -82,6 +84,7 @@ def test_a_time_series_is_judged_on_its_latest_folds_first():
     assert np.isnan(by_fold(found, 4)[:, 0]).any()
 
 
+@pytest.mark.slow
 def test_a_race_gives_the_same_scores_in_one_process_or_two():
     one, two = (by_fold(results(n_jobs=n_jobs, cv=4)[1], 4) for n_jobs in (1, 2))
     assert np.array_equal(one, two, equal_nan=True)
