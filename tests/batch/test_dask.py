@@ -52,7 +52,7 @@ SORTED = table([0] * 180 + [1] * 20)
 ENDS = [0, 30, 60, 60, 90, 120, 150, 185]
 
 
-@pytest.mark.slow_except("RandomUnderSampler")
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.filterwarnings("ignore::streamsample.batch.ResamplingWarning")
 @settings(max_examples=12)

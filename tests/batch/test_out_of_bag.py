@@ -28,6 +28,7 @@ def forest(sampler, estimator=None, **options):
     return ResampledBagging(sampler, estimator, **options)
 
 
+@pytest.mark.slow_except("None-auto", "RandomUnderSampler()-True")
 @pytest.mark.filterwarnings("ignore::streamsample.batch.ResamplingWarning")
 @pytest.mark.parametrize("bootstrap", ["auto", True])
 @pytest.mark.parametrize(

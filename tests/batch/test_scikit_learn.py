@@ -124,6 +124,7 @@ def test_inside_a_vote_a_class_goes_by_its_place_in_sorted_order():
     assert vote.estimators_[0].estimator_.class_count_.tolist() == [100, 200, 50]
 
 
+@pytest.mark.slow_except("Boosting")
 @pytest.mark.parametrize("kind", [ResampledBagging, ResampledBoosting])
 def test_a_subclass_of_a_tree_with_the_usual_fit_is_a_member(kind):
     class Tree(DecisionTreeClassifier):

@@ -90,7 +90,7 @@ def kept_without_typos(method, batch):
     return np.bincount(labels, draws(StreamSampler(method=method, seed=0), labels, batch))
 
 
-@pytest.mark.slow_except("5-100-under")
+@pytest.mark.slow_except("5-100-under-1000000")
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("n_typos", "apart"), [(2, 20_000), (5, 100), (14, 20_000), (50, 5_000)])
 def test_a_few_typos_change_little(n_typos, apart, method, batch):

@@ -151,6 +151,7 @@ def test_a_row_that_the_service_would_reject_is_named_and_gets_no_answer():
         assert compare({"m": LR()}, rows, join=Join())["m"]["updates"] == 298
 
 
+@pytest.mark.slow
 def test_a_model_that_never_gets_two_classes_is_named():
     with pytest.warns(UserWarning, match="bare never learned two classes.* default_label"):
         compare({"bare": MODELS["bare"]()}, history(12)[1], **TIMES)

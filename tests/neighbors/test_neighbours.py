@@ -66,6 +66,7 @@ def test_neighbours_are_exact_for_any_numbers_of_rows_columns_and_neighbours(siz
     assert_nearest(references, queries, found)
 
 
+@pytest.mark.slow_except("40", "real-900")
 @pytest.mark.parametrize("size", [40, 900, 2100])
 @pytest.mark.parametrize("values", ["real", "ones"])
 def test_neighbours_of_sparse_points_are_exact(size, values):

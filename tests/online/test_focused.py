@@ -138,6 +138,7 @@ def test_auto_scores_each_candidate_once():
     assert [candidate.predictions for candidate in auto._trained_models] == [1_000] * 3
 
 
+@pytest.mark.slow_except("alone", "with a scaler")
 @pytest.mark.parametrize("stack", STACKS)
 def test_the_scoring_of_another_event_is_not_used(stack):
     """The caller fills one dict with each event in turn, and spoils the answers."""

@@ -103,7 +103,7 @@ def test_the_decision_is_the_most_probable_class(wrap):
         assert model.predict_one(x) == max(proba, key=proba.get)
 
 
-@pytest.mark.slow_except("under", "replay")
+@pytest.mark.slow_except("under")
 def test_memory_stops_growing(wrap):
     model = wrap(linear_model.LogisticRegression(), seed=1)
     events = blobs(0, 8_000, (0.8, 0.2))

@@ -50,6 +50,7 @@ def test_classes_that_take_turns_need_no_replay(wrap):
     assert sum(map(len, updates(wrap(Recorder(), seed=1), np.arange(2_000) % 2))) < 2_020
 
 
+@pytest.mark.slow_except("Replay")
 def test_a_multiplier_multiplies_the_rare_class(wrap):
     model = wrap(Recorder(), multiplier=4, seed=1)
     updates(model, binary(0, (0.02, 30_000)))

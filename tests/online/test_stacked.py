@@ -82,6 +82,7 @@ def test_equal_events_get_their_own_forecasts_in_turn():
     assert taken == [[{0: 1}], [{0: 0}], [{0: 2}], [{0: 3}], None]
 
 
+@pytest.mark.slow
 def test_predictions_that_get_no_label_take_bounded_memory(monkeypatch):
     monkeypatch.setattr(published, "REMEMBERED", 100)
     model = train(stack(), blobs(0, 200))

@@ -339,6 +339,7 @@ def serve_through_a_full_disk(checkpoint):
         limit_files_to(-1)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
 def test_what_a_failed_save_could_not_write_is_in_the_next(checkpoint):
     child = start(serve_through_a_full_disk, checkpoint)

@@ -130,6 +130,7 @@ def test_events_that_never_get_a_label_do_not_hold_up_the_rest():
     assert max(lags) < 80
 
 
+@pytest.mark.slow_except("None")
 @pytest.mark.parametrize("default", [None, 0])
 def test_a_few_missing_labels_and_a_typo_do_not_hold_up_the_learning(default):
     shared = SharedModel(Recorder(), join=Join(default_label=default))

@@ -171,6 +171,7 @@ def run_until_signalled(file, checkpoint, ready):
     run(model, source, checkpoint=checkpoint, scores=note)
 
 
+@pytest.mark.slow_except("file-15", "iterable-2")
 @pytest.mark.skipif(os.name != "posix", reason="Windows cannot send these signals")
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 @pytest.mark.parametrize("kind", ["file", "iterable"])

@@ -55,7 +55,7 @@ def test_blocks_and_slow_fits_give_the_scores_of_single_events_in_few_calls(wrap
     assert len(Centroids.calls) < 60
 
 
-@pytest.mark.slow_except("bare", "thresholded")
+@pytest.mark.slow_except("bare")
 @pytest.mark.parametrize("wrap", MODELS.values(), ids=MODELS)
 def test_compare_gives_the_scores_of_single_events_in_few_calls(wrap):
     events = [({"a": event["a"]}, event["y"]) for event in payments(1_300, rare=0.2)]

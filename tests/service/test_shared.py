@@ -24,6 +24,7 @@ def frequent_switches():
     sys.setswitchinterval(usual)
 
 
+@pytest.mark.slow
 def test_threads_predict_label_snapshot_and_save_at_once(checkpoint, frequent_switches):
     events = payments(2_000, rare=0.4)
     model = RandomUnderSampler(tree.HoeffdingTreeClassifier(grace_period=20), HALF, seed=1)
