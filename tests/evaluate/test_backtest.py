@@ -157,6 +157,12 @@ def test_a_model_that_never_gets_two_classes_is_named():
         compare({"bare": MODELS["bare"]()}, history(12)[1], **TIMES)
 
 
+@pytest.mark.parametrize("default", [None, 0])
+def test_a_backtest_whose_labels_all_come_too_late_advises_a_longer_wait(default):
+    with pytest.warns(UserWarning, match="never learned two classes.* a longer max_age"):
+        compare({"m": LR()}, blobs(0, 300), delay=40, join=Join(20, default_label=default))
+
+
 ROWS = [{"a": 1.0, "at": START + n, "y": n % 2} for n in range(4)]
 
 
