@@ -75,7 +75,7 @@ def flights(folder, is_fixed):
         str(model)
     ]
     scores = (row[score] for score in ("average_precision", "log_loss", "precision", "flagged"))
-    rows.append(("the same, through Thresholded" if is_fixed else "the tutorial's model", *scores))
+    rows.append(("the same, through Thresholded" if is_fixed else "AutoSampler, linear", *scores))
     return (
         rows
         if is_fixed
