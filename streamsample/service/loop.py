@@ -30,8 +30,9 @@ log = logging.getLogger(__package__)
 
 SAVE_INTERVAL = 60  # seconds, for a stream too slow to reach `checkpoint_every`
 FIRST_BATCH = 16  # messages
-LARGEST_BATCH = 250  # stays in the processor's cache, and keeps other threads waiting little
+LARGEST_BATCH = 250  # stays in the processor's cache
 LARGEST_JOINED_BATCH = 1_000  # makes a full join 5% quicker
+TURN = 0.002  # seconds between two pauses for other threads, well within Python's own 5 ms
 
 
 @dataclass(frozen=True)
@@ -209,6 +210,7 @@ class Loop:
         self._rejections = Rejections(sinks.dead_letters, max_rejections)
         self._n_unsaved = 0  # messages
         self._is_in_batch = False
+        self._turn_ends = 0.0
         self._has_begun = False
 
     def run(self, checkpoint_every: int, stop: Stop, is_throwaway: bool) -> bool:
@@ -256,10 +258,6 @@ class Loop:
             if not self._process(batch) and not stop.requested:
                 self._report_failures(self._shared.catch_up(is_final=False))
             now = monotonic()
-            # Python hands its lock to a waiting thread after 5 ms, but starts counting anew at
-            # each of numpy's brief releases. Without a real pause a request can wait for a second.
-            if threading.active_count() > 1:
-                sleep(1e-6)
             # A slow model gets small batches, so that no stop and no score waits long for an end.
             size = min(2 * size, largest) if now - began < PAUSE else max(size // 2, 1)
             is_overdue = self._n_unsaved > 0 and now > saved_at + SAVE_INTERVAL
@@ -298,6 +296,8 @@ class Loop:
             for index, event in enumerate(events):
                 if event is None:
                     continue
+                if monotonic() > self._turn_ends:
+                    self._let_others_in()
                 outcome = process(event, scored)
                 if score := outcome.score:
                     if score.id is None:
@@ -318,6 +318,16 @@ class Loop:
             self._has_begun = True
             self._rejections.check_order(self._n_overtaken())
         return index + 1
+
+    def _let_others_in(self) -> None:
+        """Pause between two events, while the model is free.
+
+        Python would switch threads in the middle of one, so a request would wait for several more
+        switches. And it counts anew at each of numpy's brief releases, for up to a second.
+        """
+        if threading.active_count() > 1:
+            sleep(1e-6)
+        self._turn_ends = monotonic() + TURN
 
     def _publish(self, scores: list[Score]) -> None:
         if scores and self._sinks.scores is not None:

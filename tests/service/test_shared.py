@@ -5,6 +5,7 @@ import os
 import pickle
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 
@@ -12,7 +13,7 @@ import pytest
 from river import anomaly, base, linear_model, preprocessing, tree
 
 from streamsample import AutoSampler, Calibrated, RandomUnderSampler
-from streamsample.service import BadEvent, CheckpointError, SharedModel, load, run
+from streamsample.service import BadEvent, CheckpointError, SharedModel, load, loop, run
 from tests.service.helpers import HALF, Recorder, fraud_model, logistic, payments, start, wait_until
 
 
@@ -220,3 +221,16 @@ def test_a_fork_is_refused_at_first_use_but_may_use_a_loaded_copy(checkpoint):
     child.join(60)
     assert child.exitcode == 0
     assert load(checkpoint).counters.learned == 1
+
+
+def test_the_loop_pauses_for_other_threads_within_a_batch_while_the_model_is_free(monkeypatch):
+    class Slow(Recorder):
+        def learn_one(self, x, y):
+            time.sleep(0.005)  # the interval at which Python switches threads
+            super().learn_one(x, y)
+
+    shared, learned_at_pauses = SharedModel(Slow()), []
+    monkeypatch.setattr(loop, "sleep", lambda _: learned_at_pauses.append(shared.counters.learned))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(run, shared, payments(30, rare=0.4)).result(timeout=30)
+    assert learned_at_pauses == list(range(30))
