@@ -16,7 +16,16 @@ from sklearn.naive_bayes import GaussianNB
 
 import streamsample
 from benchmarks.measure import best_times, print_table
-from benchmarks.suites.service import HALF, MODELS, Nothing, as_json, make_events, ours, rivers
+from benchmarks.suites.service import (
+    HALF,
+    MODELS,
+    Nothing,
+    as_json,
+    make_events,
+    ours,
+    pairs,
+    rivers,
+)
 from benchmarks.suites.tables import make_table
 from streamsample import batch, service
 from streamsample.evaluate import compare
@@ -61,12 +70,8 @@ def with_an_alert_rate(n, folder):
     return scores_to_a_file(n, folder, lambda m: streamsample.Thresholded(m, alert_rate=0.02))
 
 
-def pairs(n):
-    return [({k: v for k, v in e.items() if k != "y"}, e["y"]) for e in make_events(n, 8)]
-
-
 def replica(n, folder, only_the_model=False):
-    features = [x for x, _ in pairs(n)]
+    features = [x for x, _ in pairs(n, 8)]
     checkpoint = folder / f"replica-{n}"
     bare = service.run(ours("logistic"), make_events(2_000, 8), checkpoint=checkpoint).model
     predict = service.Replica(checkpoint).predict
@@ -91,7 +96,7 @@ def predict_and_learn(models, events):
 
 
 def learn_many(name, n, folder, only_the_model=False):
-    events = pairs(n)
+    events = pairs(n, 8)
     X, y = pd.DataFrame([x for x, _ in events]), pd.Series([y for _, y in events])
     frames = [(X[i : i + 100], y[i : i + 100]) for i in range(0, n, 100)]
     wrapped = partial(getattr(streamsample, name), seed=1)
@@ -132,7 +137,7 @@ class Shuffler(base.Classifier):
 
 
 def batches(method, peer, n, folder):
-    events = pairs(max(n, 5_000))  # or under-sampling would give no batch
+    events = pairs(max(n, 5_000), 8)  # or under-sampling would give no batch
     return (
         lambda: learn(peer(), events),
         lambda: deque(streamsample.StreamSampler(method=method, seed=1).batches(events, 64), 0),
@@ -148,7 +153,7 @@ def shuffling_river():
 
 
 def auto(n, folder, only_the_candidates=False):
-    events = pairs(n)
+    events = pairs(n, 8)
 
     def mine():
         model = streamsample.AutoSampler(LOGISTIC(), seed=1)
@@ -158,7 +163,7 @@ def auto(n, folder, only_the_candidates=False):
 
 
 def comparison(n, folder):
-    events, scores = pairs(n), metrics.LogLoss() + metrics.ROCAUC() + metrics.F1()
+    events, scores = pairs(n, 8), metrics.LogLoss() + metrics.ROCAUC() + metrics.F1()
     return (
         lambda: evaluate.progressive_val_score(events, LOGISTIC(), scores.clone()),
         lambda: compare([LOGISTIC()], events, progress=False),

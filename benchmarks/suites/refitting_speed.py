@@ -13,14 +13,10 @@ import pyarrow.parquet as pq
 
 from benchmarks.lightgbm_peer import small_trees
 from benchmarks.measure import best_times, print_table
-from benchmarks.suites.service import Nothing, as_json, make_events, rivers
+from benchmarks.suites.service import Nothing, as_json, make_events, pairs, rivers
 from streamsample import Refitted, Reservoir, Thresholded, service
 
 READERS = {"pandas": pd.read_parquet, "polars": pl.read_parquet, "Arrow": pq.read_table}
-
-
-def pairs(n, features=10):
-    return [({k: v for k, v in e.items() if k != "y"}, e["y"]) for e in make_events(n, features)]
 
 
 def add_rows(sizes):

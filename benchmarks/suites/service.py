@@ -51,6 +51,10 @@ def make_events(n, features=10, text=0):
     return list(islice(cycle(events), n))
 
 
+def pairs(n, features=10):
+    return [({k: v for k, v in e.items() if k != "y"}, e["y"]) for e in make_events(n, features)]
+
+
 def as_json(events):
     return [json.dumps(event).encode() for event in events]
 
